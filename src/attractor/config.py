@@ -1,0 +1,60 @@
+"""Where Attractor keeps things, and how it reads the files that people write for it."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from attractor.errors import AttractorError
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+
+
+def state_home() -> Path:
+    """The folder that holds runs. It lies outside any workdir, where `git clean` cannot reach."""
+    if home := os.environ.get("ATTRACTOR_HOME"):
+        return Path(home).expanduser().resolve()
+    if state := os.environ.get("XDG_STATE_HOME"):
+        return Path(state, "attractor").resolve()
+    platform = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
+    return (Path.home() / platform / "attractor").resolve()
+
+
+def user_config_path() -> Path:
+    if path := os.environ.get("ATTRACTOR_CONFIG"):
+        return Path(path).expanduser()
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "attractor", "config.toml")
+
+
+def read_text(path: str | Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark, whatever its line ends."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise AttractorError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise AttractorError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    if "\0" in text:
+        raise AttractorError(f"{path} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
+    if len(text) > MAX_FILE_BYTES:
+        raise AttractorError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+    return text
+
+
+def parse_toml(text: str, shape: type[T], origin: str | Path) -> T:
+    import tomllib
+
+    try:
+        return msgspec.convert(tomllib.loads(text), shape)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise AttractorError(f"{origin}: {error}") from error
+
+
+def read_config(path: Path, shape: type[T]) -> T:
+    """Read a TOML file that need not exist."""
+    return parse_toml(read_text(path), shape, path) if path.exists() else shape()

@@ -1,0 +1,86 @@
+"""Every other spelling of what a pipeline can say, mapped to the canonical one. No other module knows them."""
+
+import re
+from collections.abc import Mapping
+
+from attractor.graph.dot import Attributes
+from attractor.graph.variables import Lookup, find
+
+KIND_OF_SHAPE = {
+    "mdiamond": "start",
+    "msquare": "exit",
+    "parallelogram": "tool",
+    "diamond": "conditional",
+    "hexagon": "human",
+    "house": "human",
+    "component": "fork",
+    "tripleoctagon": "join",
+}
+KIND_OF_TYPE = {
+    "codergen": "llm",
+    "wait.human": "human",
+    "parallel": "fork",
+    "parallel.fan_in": "join",
+    "stack.manager_loop": "child",
+}
+STAND_INS = {"start": ("circle", ("start",)), "exit": ("doublecircle", ("exit", "end"))}
+"""The shape, then the stage names, that mark a start or an exit in a file that has no proper one."""
+
+STAGE_ATTRIBUTES = {
+    "model": "llm_model",
+    "provider": "llm_provider",
+    "llm_prompt": "prompt",
+    "command": "tool_command",
+    "script": "tool_command",
+    "handler": "type",
+    "max_agent_turns": "max_turns",
+}
+GRAPH_ATTRIBUTES = {
+    "model": "llm_model",
+    "provider": "llm_provider",
+    "default_max_retry": "default_max_retries",
+}
+
+_CONTEXT_PREFIX = re.compile(r"^(?:context|ctx)\.")
+
+
+def canonical(attributes: Attributes, aliases: Mapping[str, str]) -> Attributes:
+    """Rename attributes. Their letter case does not matter."""
+    renamed: Attributes = {}
+    for name, value in attributes.items():
+        key = name.lower()
+        renamed[aliases.get(key, key)] = value
+    return renamed
+
+
+def value_name(name: str) -> str:
+    """The canonical name of a value in the context."""
+    return _CONTEXT_PREFIX.sub("", name)
+
+
+def condition_key(key: str) -> str:
+    return "outcome" if key.lower() == "outcome" else value_name(key)
+
+
+def lookup_in(values: Mapping[str, object]) -> Lookup:
+    """Find values by any of their names. Aliases are resolved here so that unknown ones stay as written."""
+
+    def lookup(name: str) -> object:
+        found = find(values, name)
+        return find(values, value_name(name)) if found is None else found
+
+    return lookup
+
+
+def verdict_fields(fields: Mapping[str, object]) -> dict[str, object]:
+    """A verdict written as JSON, with the fields of `report_outcome`."""
+    aliases = {
+        "status": "outcome",
+        "verdict": "outcome",
+        "preferred_label": "label",
+        "preferred_next_label": "label",
+        "context_updates": "context",
+        "failure_reason": "notes",
+    }
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    return {aliases[name]: value for name, value in given.items() if name in aliases} | given

@@ -1,0 +1,134 @@
+"""The typed pipeline. A field annotated with a reader is an attribute that a DOT file can set."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from attractor.graph.conditions import Condition
+from attractor.graph.dot import Attributes
+from attractor.graph.source import Diagnostic, Severity, Source
+from attractor.graph.values import (
+    Fidelity,
+    Flag,
+    Name,
+    Names,
+    Text,
+    dollars,
+    duration,
+    number,
+    one_of,
+    whole,
+)
+from attractor.graph.words import outcome_word
+
+KINDS = ("start", "exit", "llm", "tool", "conditional", "human", "fork", "join", "child")
+"""The built-in kinds of stage. Any other kind is the name of a custom handler."""
+
+
+class Edge(Struct, kw_only=True, gc=False):
+    source: str
+    target: str
+    at: int
+    written: Attributes
+    condition: Condition | None = None
+    condition_text: str = ""
+
+    label: Name = ""
+    weight: Annotated[float, number] = 0
+    fidelity: Fidelity = ""
+    thread_id: Name = ""
+    loop_restart: Flag = False
+
+
+class Stage(Struct, kw_only=True, gc=False):
+    id: str
+    kind: str
+    at: int
+    written: Attributes
+    """Every attribute under its canonical name, with the place that set it."""
+    declared: bool = True
+    edges: list[Edge] = []
+    """The outgoing ones, in the file's order."""
+    classes: tuple[str, ...] = ()
+    goal_gate: str = ""
+    """Empty, `visited` (it must pass if it is reached) or `required`."""
+    gate_condition: Condition | None = None
+    picks_edge: bool = False
+    """A diamond with a prompt."""
+    is_check: bool = False
+    """A tool stage with no command, which an agent does and gives a verdict on."""
+
+    label: Text = ""
+    shape: Name = "box"
+    timeout: Annotated[float | None, duration] = None
+    max_visits: Annotated[int, whole(0)] = 0
+    max_retries: Annotated[int | None, whole(0)] = None
+    retry_policy: Annotated[str, one_of("none", "standard", "aggressive", "linear", "patient")] = ""
+    retry_target: Name = ""
+    fallback_retry_target: Name = ""
+    on_fail: Annotated[str, one_of("continue", "stop")] = "stop"
+    allow_partial: Flag = False
+    outcome: Annotated[str, lambda text: one_of("success", "fail")(outcome_word(text))] = ""
+    pass_env: Names = ()
+
+    prompt: Text = ""
+    system_prompt: Text = ""
+    llm_model: Name = ""
+    llm_provider: Name = ""
+    reasoning_effort: Annotated[str, one_of("none", "minimal", "low", "medium", "high", "xhigh", "max")] = ""
+    max_tokens: Annotated[int | None, whole(1)] = None
+    max_turns: Annotated[int, whole(0)] = 0
+    max_budget_usd: Annotated[float | None, dollars] = None
+    auto_status: Flag = False
+    fidelity: Fidelity = ""
+    thread_id: Name = ""
+
+    tool_command: Text = ""
+    idempotent: Flag = True
+
+    @property
+    def title(self) -> str:
+        return self.label or self.id
+
+    def get(self, attribute: str, default: str = "") -> str:
+        """An attribute as text. This is how a custom handler reads its own."""
+        return self.written[attribute][0] if attribute in self.written else default
+
+    def place(self, attribute: str) -> int:
+        return self.written[attribute][1] if attribute in self.written else self.at
+
+
+class Pipeline(Struct, kw_only=True):
+    name: str
+    source: Source
+    written: Attributes
+    stages: dict[str, Stage]
+    edges: list[Edge]
+    inputs: dict[str, str | None] = {}
+    """Each value that `--var` may set, with its default. None means that it must be given."""
+
+    goal: Text = ""
+    label: Text = ""
+    default_max_retries: Annotated[int, whole(0)] = 0
+    retry_target: Name = ""
+    fallback_retry_target: Name = ""
+    max_goal_gate_redirects: Annotated[int, whole(0)] = 5
+    max_steps: Annotated[int | None, whole(1)] = None
+    max_budget_usd: Annotated[float | None, dollars] = None
+
+    @property
+    def start(self) -> Stage:
+        return self.of_kind("start")[0]
+
+    def of_kind(self, kind: str) -> list[Stage]:
+        return [stage for stage in self.stages.values() if stage.kind == kind]
+
+    def retry_target_of(self, stage: Stage) -> Stage | None:
+        """Where a failure of the stage goes when no edge takes it. Only goal gates use the graph's targets."""
+        names = [stage.retry_target, stage.fallback_retry_target]
+        if stage.goal_gate:
+            names += [self.retry_target, self.fallback_retry_target]
+        return next((self.stages[name] for name in names if name in self.stages), None)
+
+    def diagnostic(self, at: int, rule: str, severity: Severity, message: str, fix: str) -> Diagnostic:
+        return self.source.diagnostic(at, rule, severity, message, fix)

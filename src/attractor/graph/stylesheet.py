@@ -1,0 +1,44 @@
+"""`model_stylesheet`: CSS-like rules that set stage attributes."""
+
+import re
+from collections.abc import Iterable
+
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|/\*.*?(?:\*/|\Z)""", re.DOTALL)
+_SELECTORS = re.compile(r"\s*+([^{};]++)\{")
+_SELECTOR = re.compile(r"\*|[.#]?[\w-]+")
+_DECLARATION = re.compile(r"""[\s;]*+([\w.-]++)\s*+[:=]\s*+(?:"([^"]*+)"|'([^']*+)'|([^;{}\n"]++))""")
+_END = re.compile(r"[\s;]*+\}")
+
+Declarations = dict[str, str]
+
+
+class Stylesheet:
+    def __init__(self, text: str) -> None:
+        """Raises `ValueError`."""
+        self.rules: dict[str, list[tuple[int, Declarations]]] = {}
+        """For each selector, its declarations and their order in the sheet."""
+        text = _COMMENT.sub(lambda match: match[1] or " ", text).rstrip()
+        at = 0
+        while at < len(text):
+            if not (head := _SELECTORS.match(text, at)):
+                raise ValueError(f"expected a selector and `{{` at {text[at:].strip()[:30]!r}")
+            declarations: Declarations = {}
+            at = head.end()
+            while not (end := _END.match(text, at)):
+                if not (found := _DECLARATION.match(text, at)):
+                    raise ValueError(f"expected `name: value;` or `}}` at {text[at:].strip()[:30]!r}")
+                if found[4] and re.search(r"\s[\w.]+:", found[4]):
+                    raise ValueError(f"a `;` is missing in {found[0].strip()[:60]!r}")
+                declarations[found[1]] = (found[2] or found[3] or found[4] or "").strip()
+                at = found.end()
+            at = end.end()
+            for selector in map(str.strip, head[1].split(",")):
+                if not _SELECTOR.fullmatch(selector):
+                    raise ValueError(f"`{selector[:30]}` is not `*`, a shape, a `.class` or a `#stage`")
+                self.rules.setdefault(selector, []).append((at, declarations))
+
+    def matching(self, selectors: Iterable[str]) -> Declarations:
+        """What selectors of one specificity set between them. A later rule wins."""
+        rules = [rule for selector in selectors for rule in self.rules.get(selector, ())]
+        rules.sort(key=lambda rule: rule[0])
+        return {name: value for _, declarations in rules for name, value in declarations.items()}
