@@ -1,25 +1,30 @@
 """What an LLM stage may answer, read from the edges that depend on it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
+from attractor.graph.conditions import Comparison
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.words import plain_label
 
-ENGINE_VALUES = ("graph.", "internal.", "tool.", "human.", "parallel.", "stack.", "last_", "current_node")
-"""How the names of the values that the engine sets begin."""
+STAGE_RESULTS = ("output", "outcome", "label", "cost_usd", "exit_code")
+"""What a stage publishes under its id."""
+_OWN_NAMES = ("outcome", "preferred_label", "current_node", "last_stage", "last_response", "failure_class")
+_OWN_PREFIXES = ("graph.", "internal.", "run.id", "stage.dir", "tool.", "human.", "parallel.", "stack.")
 
 
 class Answers(Struct, frozen=True):
     needs_verdict: bool
     outcomes: tuple[str, ...]
     """`success`, `fail`, and the other words that its edges test for."""
+    tests_outcome: bool
     labels: tuple[str, ...]
     needs_label: bool
     """Whether a success that names no label would have nowhere sure to go."""
     values: dict[str, tuple[str, ...]]
     """The context keys that its edges test, each with what they compare it to."""
+    stages: Container[str]
 
 
 def deciders(pipeline: Pipeline, stage: Stage) -> Iterator[Stage]:
@@ -33,41 +38,45 @@ def deciders(pipeline: Pipeline, stage: Stage) -> Iterator[Stage]:
                 queue.append(target)
 
 
-def answers_of(pipeline: Pipeline, stage: Stage) -> Answers:
-    outcomes = dict.fromkeys(("success", "fail"))
-    labels: dict[str, str] = {}
-    values: dict[str, dict[str, None]] = {}
-    judged = stage.is_check or stage.picks_edge
+def answers_of(pipeline: Pipeline, stage: Stage, supplied: Container[str] = ()) -> Answers:
+    """`supplied` has the names of the run's inputs, which no model need be asked for."""
+    group = list(deciders(pipeline, stage))
+    tests = [test for decider in group for test in _tests(decider)]
+    on_outcome = [test for test in tests if test.key in ("outcome", f"{stage.id}.outcome")]
+    labels = [test.value for test in tests if test.key == "preferred_label" and test.value]
     needs_label = False
-    for decider in deciders(pipeline, stage):
-        conditions = [edge.condition for edge in decider.edges if edge.condition]
-        tests = [test for c in (*conditions, decider.gate_condition) if c for test in c.comparisons()]
+    for decider in group:
         plain = [edge for edge in decider.edges if not edge.condition]
-        offered = [test.value for test in tests if test.key == "preferred_label" and test.value]
-        by_label_alone = bool(offered) and all(test.key == "preferred_label" for test in tests)
         if len(plain) > 1:
-            choices = [edge.label or (edge.target if stage.picks_edge else "") for edge in plain]
-            offered += filter(None, choices)
-            needs_label |= all(choices) and not conditions
-        needs_label |= by_label_alone and not plain and all(test.operator == "=" for test in tests)
-        labels |= {plain_label(label): label for label in offered}
-        for test in tests:
-            if test.key in ("outcome", f"{stage.id}.outcome"):
-                outcomes[test.value] = None
-                judged = True
-            elif test.key != "preferred_label" and _is_for_a_model_to_set(pipeline, test.key):
-                values.setdefault(test.key, {})[test.value if test.operator in ("=", "!=") else ""] = None
-        gated_exit = any(pipeline.stages[e.target].kind == "exit" and pipeline.stages[e.target].goal_gate for e in plain)
-        judged |= bool(decider.goal_gate) or gated_exit
+            choices = [edge.label or edge.target * stage.picks_edge for edge in plain]
+            labels += filter(None, choices)
+            needs_label |= all(choices) and len(plain) == len(decider.edges)
+        elif own := _tests(decider):
+            needs_label |= not plain and all((test.key, test.operator) == ("preferred_label", "=") for test in own)
+    values: dict[str, tuple[str, ...]] = {}
+    for test in tests:
+        if not (is_engines(test.key, pipeline.stages) or test.key in supplied):
+            compared = (test.value,) if test.operator in ("=", "!=") and test.value else ()
+            values[test.key] = tuple(dict.fromkeys(values.get(test.key, ()) + compared))
+    exits = [after for d in group for e in d.edges if (after := pipeline.stages[e.target]).kind == "exit"]
+    gated = any(other.goal_gate for other in (*group, *exits))
     return Answers(
-        needs_verdict=judged or bool(labels or values),
-        outcomes=tuple(filter(None, outcomes)),
-        labels=tuple(labels.values()),
+        needs_verdict=bool(stage.is_check or stage.picks_edge or gated or on_outcome or labels or values),
+        outcomes=tuple(dict.fromkeys([*(test.value for test in on_outcome if test.value), "success", "fail"])),
+        tests_outcome=bool(on_outcome),
+        labels=tuple({plain_label(label): label for label in labels}.values()),
         needs_label=needs_label,
-        values={key: tuple(filter(None, compared)) for key, compared in values.items()},
+        values=values,
+        stages=pipeline.stages,
     )
 
 
-def _is_for_a_model_to_set(pipeline: Pipeline, key: str) -> bool:
-    of_a_stage = "." in key and key.partition(".")[0] in pipeline.stages
-    return not (of_a_stage or key in pipeline.inputs or key.startswith(ENGINE_VALUES) or key == "failure_class")
+def _tests(stage: Stage) -> list[Comparison]:
+    conditions = (*(edge.condition for edge in stage.edges), stage.gate_condition)
+    return [test for condition in conditions if condition for test in condition.comparisons()]
+
+
+def is_engines(key: str, stages: Container[str]) -> bool:
+    """Whether the engine sets this value. A model can neither be asked for it nor forge it."""
+    stage, _, field = key.rpartition(".")
+    return key in _OWN_NAMES or key.startswith(_OWN_PREFIXES) or (field in STAGE_RESULTS and stage in stages)

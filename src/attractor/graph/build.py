@@ -56,7 +56,7 @@ class _Builder:
 
     def pipeline(self) -> Pipeline:
         stages = {name: self.stage(node) for name, node in self.digraph.nodes.items()}
-        edges = [self.edge(link) for link in self.digraph.links]
+        edges = [self.edge(index, link) for index, link in enumerate(self.digraph.links)]
         for edge in edges:
             stages[edge.source].edges.append(edge)
         for kind in dialects.STAND_INS:
@@ -79,6 +79,8 @@ class _Builder:
         stage = Stage(
             id=node.id, kind=kind, at=node.at, written=written, declared=node.declared, classes=classes, **fields
         )
+        if node.id in self.subgraph_classes:
+            stage.subgraph = classes[-1]
         if stage.prompt.startswith("@") and (include := _INCLUDE.fullmatch(stage.prompt.strip())):
             stage.prompt = self.include(include[1], stage.place("prompt"))
         if "goal_gate" in written:
@@ -110,10 +112,10 @@ class _Builder:
         specific = shape | styled(*(f".{name}" for name in classes)) | styled(f"#{node.id}")
         return self.inherited | styled("*") | defaults | specific | own, classes
 
-    def edge(self, link: Link) -> Edge:
+    def edge(self, index: int, link: Link) -> Edge:
         written = dialects.canonical(link.attributes, {})
         fields = self.typed(written, EDGE_READERS)
-        edge = Edge(source=link.source, target=link.target, at=link.at, written=written, **fields)
+        edge = Edge(source=link.source, target=link.target, index=index, at=link.at, written=written, **fields)
         if "condition" in written and (text := written["condition"][0].strip()):
             edge.condition, edge.condition_text = self.condition(text, written["condition"][1]), text
         return edge

@@ -41,6 +41,7 @@ GRAPH_ATTRIBUTES = {
     "default_max_retry": "default_max_retries",
 }
 
+_VALUES = {"goal": "graph.goal"}
 _CONTEXT_PREFIX = re.compile(r"^(?:context|ctx)\.")
 
 
@@ -55,19 +56,21 @@ def canonical(attributes: Attributes, aliases: Mapping[str, str]) -> Attributes:
 
 def value_name(name: str) -> str:
     """The canonical name of a value in the context."""
-    return _CONTEXT_PREFIX.sub("", name)
+    name = _CONTEXT_PREFIX.sub("", name)
+    return _VALUES.get(name, name)
 
 
 def condition_key(key: str) -> str:
     return "outcome" if key.lower() == "outcome" else value_name(key)
 
 
-def lookup_in(values: Mapping[str, object]) -> Lookup:
+def lookup_in(values: Mapping[str, object], otherwise: Lookup | None = None) -> Lookup:
     """Find values by any of their names. Aliases are resolved here so that unknown ones stay as written."""
 
     def lookup(name: str) -> object:
-        found = find(values, name)
-        return find(values, value_name(name)) if found is None else found
+        if (found := find(values, name)) is None:
+            found = find(values, name := value_name(name))
+        return otherwise(name) if found is None and otherwise else found
 
     return lookup
 

@@ -17,9 +17,9 @@ from attractor.graph.values import (
     duration,
     number,
     one_of,
+    success_or_fail,
     whole,
 )
-from attractor.graph.words import outcome_word
 
 KINDS = ("start", "exit", "llm", "tool", "conditional", "human", "fork", "join", "child")
 """The built-in kinds of stage. Any other kind is the name of a custom handler."""
@@ -28,6 +28,8 @@ KINDS = ("start", "exit", "llm", "tool", "conditional", "human", "fork", "join",
 class Edge(Struct, kw_only=True, gc=False):
     source: str
     target: str
+    index: int
+    """Its place in the pipeline's edges."""
     at: int
     written: Attributes
     condition: Condition | None = None
@@ -50,6 +52,8 @@ class Stage(Struct, kw_only=True, gc=False):
     edges: list[Edge] = []
     """The outgoing ones, in the file's order."""
     classes: tuple[str, ...] = ()
+    subgraph: str = ""
+    """The class that comes from the label of the innermost subgraph around it."""
     goal_gate: str = ""
     """Empty, `visited` (it must pass if it is reached) or `required`."""
     gate_condition: Condition | None = None
@@ -68,7 +72,7 @@ class Stage(Struct, kw_only=True, gc=False):
     fallback_retry_target: Name = ""
     on_fail: Annotated[str, one_of("continue", "stop")] = "stop"
     allow_partial: Flag = False
-    outcome: Annotated[str, lambda text: one_of("success", "fail")(outcome_word(text))] = ""
+    outcome: Annotated[str, success_or_fail] = ""
     pass_env: Names = ()
 
     prompt: Text = ""

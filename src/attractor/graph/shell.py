@@ -62,9 +62,7 @@ class _Scan:
             self.copy(2)
         elif within in ("'", "$'"):
             self.copy(1)
-        elif (opener := _OPENER.match(text, at)) and (
-            unquoted or within == "((" or opener[0] in ("$(", "$((", "`")
-        ):
+        elif (opener := _OPENER.match(text, at)) and (unquoted or within == "((" or opener[0] in ("$(", "$((", "`")):
             self.open.append((opener[0].replace("$(", "("), opener.end()))
             self.copy(len(opener[0]))
         elif unquoted and text[at] == "#" and (at == 0 or text[at - 1] in " \t\n;"):

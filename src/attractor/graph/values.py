@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Annotated, get_args, get_origin
 
+from attractor.graph.words import outcome_word
+
 Reader = Callable[[str], object]
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)")
@@ -63,13 +65,15 @@ def one_of(*words: str) -> Callable[[str], str]:
     return read
 
 
+def success_or_fail(text: str) -> str:
+    return one_of("success", "fail")(outcome_word(text))
+
+
 Text = Annotated[str, str]
 Name = Annotated[str, str.strip]
 Names = Annotated[tuple[str, ...], names]
 Flag = Annotated[bool, boolean]
-Fidelity = Annotated[
-    str, one_of("full", "truncate", "compact", "summary:low", "summary:medium", "summary:high")
-]
+Fidelity = Annotated[str, one_of("full", "truncate", "compact", "summary:low", "summary:medium", "summary:high")]
 
 
 def readers(struct: type) -> dict[str, Reader]:

@@ -1,0 +1,50 @@
+"""A run in the foreground: progress, signals, the report and the exit code."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+
+import click
+
+from attractor.cli.output import say
+from attractor.cli.progress import Progress
+from attractor.cli.summary import print_report
+from attractor.journal.store import StoreError
+from attractor.runs.report import Report
+from attractor.runs.runner import Runner
+
+EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "paused": 3, "interrupted": 130}
+
+
+def attend(action: Callable[[Runner], Awaitable[Report]], *, as_json: bool, verbose: bool) -> int:
+    """Do what takes a run, report on the run, and give the exit code."""
+    report = asyncio.run(_attend(action, verbose))
+    if not as_json:
+        say(err=True)
+    elif report.next_command:
+        say(f"{report.status}: {report.error or 'by a signal'}\nto continue: {report.next_command}", err=True)
+    print_report(report, as_json)
+    return EXIT_CODES.get(report.status, 0)
+
+
+async def _attend(action: Callable[[Runner], Awaitable[Report]], verbose: bool) -> Report:
+    views: list[Progress] = []
+    async with Runner(observers=[lambda run: views.append(Progress(run, verbose))]) as runner:
+        work = asyncio.ensure_future(action(runner))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, lambda: work.cancelling() or work.cancel())
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if not views:
+                raise click.exceptions.Exit(130) from None
+            return runner.home.report(views[-1].state.created.id)
+        except StoreError as error:
+            if not views or not runner.home.store.has(run := views[-1].state.created.id):
+                raise
+            say(f"error: {error}\nto continue: attractor resume {run}", err=True)
+            raise click.exceptions.Exit(130) from None
+        finally:
+            for view in views:
+                view.stop()

@@ -1,0 +1,53 @@
+"""Writing to the terminal. Text from a model or a command must not be able to steer it."""
+
+import os
+import re
+
+import click
+
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
+    """`colour` is one of click's, or `dim`."""
+    text = inert(text)
+    if colour and not os.environ.get("NO_COLOR"):
+        text = click.style(text, dim=True) if colour == "dim" else click.style(text, fg=colour)
+    click.echo(text, err=err)
+
+
+def say_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def table(rows: list[tuple[str, ...]], indent: str = "") -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def money(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def span(seconds: float) -> str:
+    minutes = int(seconds // 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{int(seconds % 60):02}s" if minutes else f"{max(seconds, 0):.1f}s"

@@ -1,0 +1,78 @@
+"""Progress on stderr: a line for each event and, on a terminal, a live view of what is going on now."""
+
+import contextlib
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from attractor.cli.narration import Activity, Narrator
+from attractor.cli.output import inert, money, say, span
+from attractor.engine.run import Run
+from attractor.journal.records import Record, RunStarted, RunStopped
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+_MOST_LANES = 10
+
+
+class Progress:
+    def __init__(self, run: Run, verbose: bool) -> None:
+        self.state = run.state
+        self.narrator = Narrator(verbose)
+        self.live: Live | None = None
+        self.resumed = self.state.steps > 0
+        for lane in self.state.lanes.values():
+            if lane.visit and lane.visit.outcome is None:
+                self.narrator.lanes[lane.id] = Activity(lane.visit.start)
+        run.journal.listeners.append(self.hear)
+
+    def hear(self, record: Record) -> None:
+        # The run matters more than its progress: a closed terminal must not stop it.
+        with contextlib.suppress(OSError):
+            if isinstance(record, RunStarted):
+                created, at = self.state.created, self.state.main.visit
+                place = f", resumed at {at.name}" if self.resumed and at else ""
+                scripted = " with a scripted model" * bool(record.settings.script)
+                self.write(f"{created.name}: run {created.id}{scripted}{place}", None)
+                self.start()
+            for text, colour in self.narrator.lines(record):
+                self.write(text, colour)
+            if isinstance(record, RunStopped):
+                self.stop()
+
+    def write(self, text: str, colour: str | None) -> None:
+        if self.live:
+            self.live.console.out(inert(text), style=colour, highlight=False)
+        else:
+            say(text, colour, err=True)
+
+    def start(self) -> None:
+        if sys.stderr.isatty() and self.live is None:
+            from rich.console import Console
+            from rich.live import Live
+
+            self.live = Live(
+                console=Console(stderr=True), get_renderable=self.view, transient=True, redirect_stdout=False
+            )
+            self.live.start()
+
+    def stop(self) -> None:
+        if self.live:
+            self.live.stop()
+            self.live = None
+
+    def view(self) -> "RenderableType":
+        from rich.text import Text
+
+        state, now = self.state, time.time()
+        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧"[int(now * 4) % 8]
+        active = list(self.narrator.lanes.values())
+        view = Text(no_wrap=True, overflow="ellipsis")
+        for activity in active[:_MOST_LANES]:
+            view.append(f"{spinner} {inert(activity.start.stage)}", "bold cyan")
+            view.append(f"  {span(now - activity.start.at)}  {inert(activity.doing)}\n")
+        more = f" · {len(active) - _MOST_LANES} more lanes" * (len(active) > _MOST_LANES)
+        spend = f"{money(state.cost_usd)} of {money(state.settings.max_budget_usd)}"
+        return view.append(f"  {span(state.clock(now))} · step {state.steps} · {spend}{more}", "dim")

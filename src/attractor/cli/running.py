@@ -1,0 +1,95 @@
+"""Commands that start or continue a run."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from attractor.cli.foreground import attend
+from attractor.cli.output import json_option, say
+
+
+def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in given if "=" not in pair[1:]]:
+        raise click.BadParameter(f"{bad[0]!r} is not {option.metavar}")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+_SHARED = (
+    click.option("--model", metavar="M", help="The model for stages that name none."),
+    click.option("--provider", metavar="P", help="The provider for stages that name no model."),
+    click.option(
+        "--map-model",
+        metavar="OLD=NEW",
+        multiple=True,
+        callback=_pairs,
+        help="Use NEW wherever the pipeline says OLD. OLD may be *.",
+    ),
+    click.option(
+        "--max-budget-usd", metavar="X", type=click.FloatRange(0), help="Pause before spending more.  [default: 50]"
+    ),
+    click.option(
+        "--max-steps", metavar="N", type=click.IntRange(1), help="Pause after this many stages.  [default: 1000]"
+    ),
+    click.option(
+        "--script",
+        metavar="FILE",
+        type=click.Path(),
+        help="Stand in for every model with the replies in this TOML file.",
+    ),
+    click.option("-v", "--verbose", is_flag=True, help="Also show prompts, replies and tool output."),
+    json_option,
+)
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False))
+@click.option(
+    "-w", "--workdir", metavar="DIR", default=".", type=click.Path(), help="Where the work is done.  [default: here]"
+)
+@click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
+@click.option("--var", "variables", metavar="K=V", multiple=True, callback=_pairs, help="Set the value $K.")
+@click.option("--run-id", metavar="ID", help="Name the run.")
+@click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here.")
+@shared_options
+def run(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Run a pipeline.
+
+    Exits with 0 if it completed, 1 if it failed, 2 if it was refused, 3 if it paused and 130 if interrupted.
+    """
+    sys.exit(attend(lambda runner: runner.run(file, **options), as_json=as_json, verbose=verbose))
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@shared_options
+def resume(run_id: str, as_json: bool, verbose: bool, **changes: Any) -> None:
+    """Carry on a run that paused or was interrupted. Nothing that had finished is done again."""
+    sys.exit(attend(lambda runner: runner.resume(run_id, **changes), as_json=as_json, verbose=verbose))
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
+def demo(folder: Path | None) -> None:
+    """Watch a pipeline fix a small repository. Needs no key."""
+    from attractor.runs.demo import lay_out
+
+    folder = lay_out(folder)
+    pipeline, project = folder / "demo.dot", folder / "project"
+    say(f"{project} is a new git repository with failing tests. The pipeline is {pipeline}.", err=True)
+    say("The model is scripted. The tools, the tests and the engine are real.\n", "yellow", err=True)
+    options: dict[str, Any] = {"script": folder / "script.toml", "variables": {"PYTHON": sys.executable}}
+    code = attend(lambda runner: runner.run(pipeline, workdir=project, **options), as_json=False, verbose=False)
+    say("\nThe model was scripted. To undo its work and give the job to a real one, set ANTHROPIC_API_KEY and type:")
+    say("  " + shlex.join(["git", "-C", str(project), "restore", "."]))
+    say("  " + shlex.join(["attractor", "run", str(pipeline), "-w", str(project)]))
+    sys.exit(code)

@@ -1,0 +1,83 @@
+"""What a person is told when a run stops."""
+
+from textwrap import indent
+
+from attractor.cli.output import count, money, one_line, say, say_json, span, table
+from attractor.runs.report import Report
+
+_COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
+_MOST_LISTED = 20
+_MOST_IN_PATH = 40
+_TAIL_LINES = 15
+
+
+def print_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        say_json(report)
+        return
+    cost = (
+        "scripted model, no cost" if report.scripted else f"{money(report.cost_usd)} of {money(report.max_budget_usd)}"
+    )
+    facts = f"{count(report.steps, 'step')}, {span(report.duration)}, {cost}"
+    say(f"{report.status.upper()}  {report.name}  ({facts})", _COLOURS.get(report.status, "yellow"))
+    for title, text in _sections(report):
+        if text:
+            say(f"{title:<11}{indent(text, ' ' * 11).lstrip()}")
+
+
+def _sections(report: Report) -> list[tuple[str, str]]:
+    failed = report.status == "failed"
+    files = report.files_changed
+    unconfirmed = f"up to {money(report.unconfirmed_usd)} more, for calls that never reported back"
+    return [
+        ("Why", report.error or ""),
+        ("Output", _tail(report.last_output) if failed and report.last_output not in (report.error or "") else ""),
+        ("Path", _path(report.completed_nodes)),
+        ("At", report.current_node or "" if report.status in ("running", "paused", "interrupted") else ""),
+        ("Unresolved", ", ".join(report.unresolved)),
+        ("Cost", "" if report.scripted else _costs(report)),
+        ("Also", unconfirmed if report.unconfirmed_usd else ""),
+        ("Files", "" if files is None else _listed(files) or "none changed"),
+        ("Warnings", _listed(report.warnings)),
+        ("Run", f"{report.id}  (prompts and replies: {report.folder})"),
+        ("Next", report.next_command or _suggestion(report)),
+    ]
+
+
+def _suggestion(report: Report) -> str:
+    import shlex
+
+    if report.files_changed:
+        return f"git -C {shlex.quote(report.workdir)} status"
+    return f"attractor show {report.id} --json"
+
+
+def _path(stages: list[str]) -> str:
+    half = _MOST_IN_PATH // 2
+    if len(stages) > _MOST_IN_PATH:
+        stages = [*stages[:half], f"({len(stages) - _MOST_IN_PATH:,} more)", *stages[-half:]]
+    return " → ".join(stages)
+
+
+def _costs(report: Report) -> str:
+    spenders = sorted((item for item in report.stages.items() if item[1].calls), key=lambda item: -item[1].cost_usd)
+    rows = [
+        (
+            name,
+            money(tally.cost_usd),
+            count(tally.calls, "call"),
+            count(tally.usage.total_tokens, "token"),
+            span(tally.seconds),
+        )
+        for name, tally in spenders
+    ]
+    return _listed(table(rows).splitlines())
+
+
+def _listed(lines: list[str]) -> str:
+    more = len(lines) - _MOST_LISTED
+    return "\n".join(lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0))
+
+
+def _tail(text: str) -> str:
+    return "\n".join(line if len(line) < 200 else one_line(line, 200) for line in text.splitlines()[-_TAIL_LINES:])

@@ -1,0 +1,1 @@
+"""The one walker, with routing, limits and a handler for each kind of stage."""

@@ -1,0 +1,92 @@
+"""The seam between an LLM stage and whatever does its work."""
+
+from typing import Protocol
+
+import msgspec
+from msgspec import Struct
+
+from attractor.engine.run import Step
+from attractor.graph.answers import Answers
+from attractor.graph.pipeline import Stage
+from attractor.journal.records import Outcome, Settings, Turn
+from attractor.llm.transcript import Entry, Transcript, UserInput
+
+
+class Reply(Struct, frozen=True):
+    text: str
+    unfinished: str = ""
+    """Why the work did not end normally, as after a refusal or at a turn limit. It fails the stage."""
+    outcome: Outcome | None = None
+    """The verdict, from a backend that has its own way to get one."""
+
+
+class Conversation:
+    """A transcript that lives in the journal. It is the agent's recorder."""
+
+    def __init__(self, step: Step, session: str) -> None:
+        self.step = step
+        self.session = session
+        self.transcript: Transcript = step.lane.transcript(session)
+
+    def record(self, entry: Entry) -> None:
+        self.step.run.record(Turn(entry, self.session, lane=self.step.lane.id))
+
+    async def commit(self, entry: Entry) -> None:
+        await self.step.run.before_effect(Turn(entry, self.session, lane=self.step.lane.id))
+
+
+class Task:
+    """An LLM stage's work, as a backend is given it."""
+
+    def __init__(self, step: Step, answers: Answers) -> None:
+        self.step = step
+        self.answers = answers
+        self.conversation = Conversation(step, thread_of(step))
+
+    @property
+    def prompt(self) -> str:
+        """What the model is to answer now: the stage's prompt, or the second request for a verdict."""
+        return self.step.visit.prompts[-1]
+
+    @property
+    def reported(self) -> Outcome | None:
+        return msgspec.convert(self.step.visit.notes.get("verdict"), Outcome | None)
+
+    def report(self, verdict: Outcome) -> None:
+        self.step.note("verdict", msgspec.to_builtins(verdict))
+
+    def say(self, text: str) -> None:
+        self.conversation.record(UserInput(text))
+
+
+class Backend(Protocol):
+    has_tools: bool
+    """Whether the model can call `report_outcome`. If not, it is asked for its verdict in text."""
+
+    async def __call__(self, task: Task) -> Reply:
+        """Answer `task.prompt`. After a crash it is called again, and carries on from what it recorded."""
+        ...
+
+
+def fidelity_of(step: Step) -> str:
+    return (step.edge and step.edge.fidelity) or step.stage.fidelity or "compact"
+
+
+def thread_of(step: Step) -> str:
+    """The conversation that the stage continues, or nothing if it has one of its own."""
+    if fidelity_of(step) != "full":
+        return ""
+    thread = step.stage.thread_id or (step.edge and step.edge.thread_id) or step.stage.subgraph
+    return "@" + thread.replace("/", "-")
+
+
+def model_of(stage: Stage, settings: Settings) -> tuple[str, str]:
+    """The model and provider that a stage asks for. Either may be empty, which leaves it to the client."""
+    model = stage.llm_model or settings.model
+    if mapped := settings.map_model.get(model) or settings.map_model.get("*"):
+        # The stage's provider was chosen for the old model.
+        return mapped, settings.provider
+    if stage.llm_model:
+        return model, stage.llm_provider
+    provider = stage.llm_provider or settings.provider
+    return model if provider == settings.provider or not settings.provider else "", provider

@@ -1,0 +1,110 @@
+"""The spend cap. Every model call reserves its worst case in the journal before it is sent."""
+
+import asyncio
+import math
+
+import msgspec
+from msgspec.structs import replace
+
+from attractor.engine.backend import Conversation
+from attractor.engine.run import Pause, StageFailure
+from attractor.journal.records import CallReserved, CallSettled
+from attractor.llm.calls import Request, Response
+from attractor.llm.client import Watcher
+from attractor.llm.errors import ConfigurationError, NetworkError, ProviderError
+from attractor.llm.prices import price_of
+from attractor.llm.streaming import StreamEvent
+
+DEFAULT_MAX_TOKENS = 32_000
+LEAST_USEFUL_TOKENS = 1024
+_PROMPT_OVERHEAD = 600
+"""Tokens that providers add to a prompt, to describe the use of tools."""
+
+
+class Meter:
+    """The client as a stage's agent sees it."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.step = conversation.step
+        self.run = self.step.run
+        self.transcript = conversation.transcript
+
+    async def complete(self, request: Request, watch: Watcher | None = None) -> Response:
+        run, lane, client = self.run, self.step.lane.id, self.run.services.client
+        adapter, model = client.resolve(request.model, request.provider)
+        if not (price := price_of(adapter.price_list, model)).known:
+            run.warn(f"{model} has no known price, so it counts at the highest of {adapter.name}")
+        prompt_usd, token_usd = price.worst_case(self._most_prompt_tokens(request))
+        wanted = request.max_tokens or DEFAULT_MAX_TOKENS
+        allowed, shortfall = await self._allowance(prompt_usd, token_usd, wanted)
+        worst, call, streamed = prompt_usd + allowed * token_usd, run.state.length, 0
+        await run.before_effect(CallReserved(worst, lane=lane))
+
+        def see(event: StreamEvent) -> None:
+            nonlocal streamed
+            streamed += len(event.delta)
+            if run.services.on_delta:
+                run.services.on_delta(lane, event)
+            if watch:
+                watch(event)
+
+        limit = allowed if token_usd else request.max_tokens
+        try:
+            response = await client.complete(replace(request, max_tokens=limit, tags=self._tags()), see)
+        except BaseException as error:
+            if isinstance(error, ProviderError):
+                worst = min(worst, prompt_usd + streamed * token_usd) if error.status_code == 200 else 0
+            elif isinstance(error, NetworkError | ConfigurationError):
+                worst = 0
+            self._settle(CallSettled(call, model, unconfirmed_usd=worst, error=str(error) or "stopped", lane=lane))
+            raise
+        if (answering := price_of(adapter.price_list, response.model)).known:
+            price = answering
+        usage = response.usage
+        self._settle(CallSettled(call, model, usage, price.cost(usage), 0 if usage.total_tokens else worst, lane=lane))
+        if shortfall and response.finish_reason.reason == "length":
+            raise shortfall
+        return response
+
+    def _settle(self, record: CallSettled) -> None:
+        self.run.record(record)
+        self.run.call_settled.set()
+        self.run.call_settled = asyncio.Event()
+
+    async def _allowance(self, prompt_usd: float, token_usd: float, wanted: int) -> tuple[int, Exception | None]:
+        """The reply's token limit and, if that is less than was wanted, what to raise should it cut the reply."""
+        state, stage, worst = self.run.state, self.step.stage, prompt_usd + wanted * token_usd
+        while worst:
+            spent, cap = state.cost_usd + state.unconfirmed_usd, state.settings.max_budget_usd
+            own = [call.usd for call in state.reserved.values() if call.lane == self.step.lane.id]
+            run_left = cap - spent - sum(call.usd for call in state.reserved.values())
+            stage_cap = math.inf if stage.max_budget_usd is None else stage.max_budget_usd
+            stage_left = stage_cap - self.step.visit.spent_usd - sum(own)
+            if worst <= (left := min(run_left, stage_left)):
+                break
+            if state.reserved if run_left < stage_left else own:
+                await self.run.call_settled.wait()
+                continue
+            if stage_left <= run_left:
+                shortfall = StageFailure(f"it has too little left of its own max_budget_usd of ${stage_cap:g}")
+            else:
+                reason = f"${spent:.2f} of the run's ${cap:g} budget is used, which leaves too little for a model call"
+                shortfall = Pause(reason, f"--max-budget-usd {math.ceil(max(cap * 2, spent + worst))}")
+            if (allowed := int((left - prompt_usd) / token_usd) if token_usd else 0) < LEAST_USEFUL_TOKENS:
+                raise shortfall
+            return allowed, shortfall
+        return wanted, None
+
+    def _most_prompt_tokens(self, request: Request) -> int:
+        """What the provider counted last time, and a token for each byte added since."""
+        last, added = self.transcript.response, 0
+        for message in reversed(request.messages):
+            if last and message is last.message and last.usage.total_tokens:
+                return last.usage.total_tokens + added
+            added += message.size
+        return added + len(msgspec.json.encode(request.tools)) + _PROMPT_OVERHEAD
+
+    def _tags(self) -> dict[str, str]:
+        visit = self.step.visit
+        place = {"visit": visit.number, "prompt": len(visit.prompts), "turn": self.transcript.turns}
+        return {"stage": visit.name} | {name: str(number) for name, number in place.items()}

@@ -1,0 +1,1 @@
+"""One handler for each kind of stage. A handler takes a step and gives an outcome."""

@@ -1,0 +1,47 @@
+"""A tool stage runs a command, and its exit code is the verdict."""
+
+from msgspec.structs import replace
+
+from attractor.engine.run import StageFailure, Step
+from attractor.engine.verdicts import read_status_file
+from attractor.graph.answers import answers_of
+from attractor.graph.dialects import lookup_in
+from attractor.graph.shell import bind
+from attractor.graph.variables import REFERENCE, resolve
+from attractor.journal.records import Outcome
+
+DEFAULT_TIMEOUT = 3600
+
+
+async def tool_stage(step: Step) -> Outcome:
+    stage = step.stage
+    command, variables = _command(step)
+    variables |= {"ATTRACTOR_RUN_ID": step.run.state.created.id, "ATTRACTOR_STAGE": stage.id}
+    timeout = stage.timeout or DEFAULT_TIMEOUT
+    await step.run.before_effect()
+    result = await step.workspace.run(command, timeout=timeout, env=variables, pass_env=stage.pass_env)
+    outcome = Outcome()
+    if result.exit_code != 0:
+        ending = f"timed out after {timeout:g}s" if result.exit_code is None else f"exited with {result.exit_code}"
+        outcome = Outcome("fail", failure_reason=f"the command {ending}")
+    elif (file := step.folder / "status.json").exists():
+        reported = read_status_file(file, answers_of(step.pipeline, stage), step.workspace.secrets)
+        outcome = reported or Outcome("fail", failure_reason="the command wrote a status.json with no clear outcome")
+    output, errors = result.stdout.strip(), result.stderr.strip()
+    return replace(outcome, output=output, stderr=errors, exit_code=result.exit_code, explicit=False)
+
+
+def _command(step: Step) -> tuple[str, dict[str, str]]:
+    command = step.stage.tool_command
+    if (sole := REFERENCE.fullmatch(command.strip())) is None:
+        try:
+            return bind(command, step.lookup)
+        except ValueError as error:
+            raise StageFailure(str(error)) from error
+    # A command that is one reference is a script, so it must not come from a model or from a command's output.
+    script = resolve(sole, step.lookup)
+    if script is None or not script[0].strip():
+        raise StageFailure(f"the command is only {sole[0]}, which is empty; set it with --var")
+    if script != resolve(sole, lookup_in(step.lane.inputs)):
+        raise StageFailure(f"the command is only {sole[0]}, which came from a stage and so is not run as a script")
+    return script[0] + sole.string[script[1] :], {}

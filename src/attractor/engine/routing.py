@@ -1,0 +1,149 @@
+"""What a lane does next. This is a pure function of the pipeline and the lane's state."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from attractor.engine.edges import choose_edge, handles
+from attractor.engine.values import lookup_for
+from attractor.graph.pipeline import Edge, Pipeline, Stage
+from attractor.graph.words import is_failure, is_pass
+from attractor.journal.lanes import Lane, Visit, publish
+from attractor.journal.records import LaneEnded, Outcome, StageStarted
+from attractor.llm.retry import RetryPolicy
+
+Move = StageStarted | LaneEnded
+
+RETRY_POLICIES = {
+    "": RetryPolicy(0, base_delay=0.2),
+    "none": RetryPolicy(0, base_delay=0.2),
+    "standard": RetryPolicy(4, base_delay=0.2),
+    "aggressive": RetryPolicy(4, base_delay=0.5),
+    "linear": RetryPolicy(2, base_delay=0.5, backoff_multiplier=1),
+    "patient": RetryPolicy(2, base_delay=2, backoff_multiplier=3),
+}
+
+
+def next_move(pipeline: Pipeline, lane: Lane) -> Move:
+    if (visit := lane.visit) is None:
+        return _enter(pipeline, lane, pipeline.start)
+    stage, outcome, lookup = pipeline.stages[visit.start.stage], lane.outcome, lookup_for(lane)
+    if stage.kind == "exit":
+        return _leave(lane, stage)
+    failed = is_failure(outcome.status)
+    if failed and _may_retry(pipeline, lane, visit, outcome) and not handles(pipeline, stage, outcome, lookup):
+        start, delay = visit.start, RETRY_POLICIES[stage.retry_policy].backoff(visit.start.attempt - 1)
+        return StageStarted(stage.id, stage.kind, start.edge, "retry", start.attempt + 1, delay, lane=lane.id)
+    if chosen := choose_edge(pipeline, stage, outcome, lookup):
+        edge, why = chosen
+        return _enter(pipeline, lane, pipeline.stages[edge.target], why, edge)
+    if failed:
+        return _recover(pipeline, lane, stage)
+    tried = ", ".join(f"`{edge.condition_text}`" for edge in stage.edges)
+    if not tried:
+        return _fail(lane, f"`{stage.id}` is a dead end: no edge leaves it, and it is not an exit")
+    label = f" and the label `{outcome.preferred_label}`" * bool(outcome.preferred_label)
+    return _fail(lane, f"no edge from `{stage.id}` matches the outcome `{outcome.status}`{label}; tried {tried}")
+
+
+def settle(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> Outcome:
+    """A `retry` that can be neither granted nor routed becomes a failure, or else a partial success."""
+    if outcome.status != "retry" or _may_retry(pipeline, lane, visit, outcome):
+        return outcome
+    stage, context = pipeline.stages[visit.start.stage], dict(lane.context)
+    publish(context, visit, outcome)
+    if handles(pipeline, stage, outcome, lookup_for(lane, context)):
+        return outcome
+    if stage.allow_partial:
+        return replace(outcome, status="partial_success")
+    return replace(outcome, status="fail", failure_reason=outcome.failure_reason or "it has no retries left")
+
+
+def _may_retry(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> bool:
+    stage = pipeline.stages[visit.start.stage]
+    if outcome.carried_from or 0 < stage.max_visits < lane.visits[stage.id]:
+        return False
+    if stage.max_retries is not None:
+        allowed = stage.max_retries
+    elif stage.retry_policy:
+        allowed = RETRY_POLICIES[stage.retry_policy].max_retries
+    else:
+        # A reviewer that says no is not asked again until it gives in.
+        allowed = 0 if outcome.explicit and outcome.status != "retry" else pipeline.default_max_retries
+    return visit.start.attempt <= allowed
+
+
+def _enter(pipeline: Pipeline, lane: Lane, stage: Stage, why: str = "", edge: Edge | None = None) -> Move:
+    if stage.kind == "exit" and stage.outcome != "fail":
+        for gate, problem in _unmet_gates(pipeline, lane, stage):
+            return _redirect(pipeline, lane, gate, problem)
+    if edge is None:
+        return StageStarted(stage.id, stage.kind, None, why, lane=lane.id)
+    restart = edge.loop_restart and stage.kind != "exit"
+    return StageStarted(stage.id, stage.kind, edge.index, why, restart=restart, lane=lane.id)
+
+
+def _unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage) -> Iterator[tuple[Stage, str]]:
+    for gate in pipeline.stages.values():
+        if not gate.goal_gate:
+            continue
+        visit = lane.finished.get(gate.id)
+        outcome = lane.outcome if gate is exit_ else visit.outcome if visit else None
+        if outcome is None:
+            if gate.goal_gate == "required":
+                yield gate, f"the required goal gate `{gate.id}` was never reached"
+        elif not _satisfies(lane, gate, outcome):
+            reason = outcome.failure_reason or f"its outcome was `{outcome.status}`"
+            yield gate, f"the goal gate `{gate.id}` did not pass: {reason}"
+
+
+def _satisfies(lane: Lane, gate: Stage, outcome: Outcome) -> bool:
+    if gate.gate_condition is None:
+        return is_pass(outcome.status)
+    own, lookup = {"outcome": outcome.status, "preferred_label": outcome.preferred_label}, lookup_for(lane)
+    return gate.gate_condition.holds(lambda key: own[key] if key in own else lookup(key))
+
+
+def _redirect(pipeline: Pipeline, lane: Lane, gate: Stage, problem: str) -> Move:
+    target = pipeline.retry_target_of(gate)
+    if target is None or target.kind == "exit":
+        return _fail(lane, problem)
+    if lane.redirects >= pipeline.max_goal_gate_redirects:
+        return _fail(lane, f"{problem} (after {lane.redirects} returns to `{target.id}`: max_goal_gate_redirects)")
+    return StageStarted(target.id, target.kind, None, problem, redirect=True, lane=lane.id)
+
+
+def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
+    """No edge takes the failure, so it goes to a retry target: this stage's, or that of the one that failed."""
+    failure = _failure(lane, stage)
+    for owner in (stage, pipeline.stages.get(lane.outcome.carried_from, stage)):
+        if target := pipeline.retry_target_of(owner):
+            if owner.goal_gate:
+                return _redirect(pipeline, lane, owner, failure)
+            return _enter(pipeline, lane, target, f"the retry target of `{owner.id}`")
+    tried = ", ".join(f"`{edge.condition_text}`" for edge in stage.edges if edge.condition)
+    return _fail(
+        lane,
+        f"{failure}\nNo edge from `{stage.id}` takes a failure{f' (tried {tried})' * bool(tried)}. "
+        'To route it, add an edge with condition="outcome=fail", or set retry_target or on_fail="continue".',
+    )
+
+
+def _leave(lane: Lane, exit_: Stage) -> LaneEnded:
+    failed = is_failure(lane.outcome.status)
+    if exit_.outcome == "fail":
+        cause = f", after {_failure(lane, exit_)}" * failed
+        return _fail(lane, f"the run reached `{exit_.id}`, an exit that means failure{cause}")
+    if failed and exit_.outcome != "success":
+        return _fail(lane, _failure(lane, exit_))
+    return LaneEnded("completed", lane=lane.id)
+
+
+def _failure(lane: Lane, stage: Stage) -> str:
+    outcome = lane.outcome
+    reason = outcome.failure_reason or outcome.notes or f"its outcome was `{outcome.status}`"
+    return f"`{outcome.carried_from or stage.id}` failed: {reason}"
+
+
+def _fail(lane: Lane, error: str) -> LaneEnded:
+    return LaneEnded("failed", error, lane=lane.id)

@@ -1,0 +1,124 @@
+"""A run as its owner holds it, and a step of it as a handler sees it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from attractor.engine.values import lookup_for
+from attractor.graph.pipeline import Edge, Pipeline, Stage
+from attractor.graph.variables import expand
+from attractor.journal.lanes import Lane, Visit
+from attractor.journal.records import Noted, Outcome, Record, Warned
+from attractor.journal.writer import Journal
+
+if TYPE_CHECKING:
+    from attractor.engine.backend import Backend
+    from attractor.engine.places import Places
+    from attractor.llm.client import Client
+    from attractor.llm.streaming import StreamEvent
+    from attractor.workspace.local import Workspace
+
+Handler = Callable[["Step"], Awaitable[Outcome]]
+
+
+class Pause(Exception):
+    """The run cannot go on until a person does something. It is no verdict on the work."""
+
+    def __init__(self, reason: str, resume_with: str = "") -> None:
+        super().__init__(reason)
+        self.resume_with = resume_with
+
+
+class StageFailure(Exception):
+    """Fails the stage from wherever inside it this is raised."""
+
+
+class Services(Struct, kw_only=True):
+    """What the engine is given to work with."""
+
+    load: Callable[[str], Pipeline]
+    handlers: Mapping[str, Handler]
+    backend_for: Callable[[Stage], "Backend"]
+    client: "Client"
+    places: "Places"
+    on_delta: Callable[[str, "StreamEvent"], None] | None = None
+    """Shown each lane's tokens as they arrive. They are not stored."""
+
+
+class Run:
+    def __init__(self, journal: Journal, services: Services) -> None:
+        self.journal = journal
+        self.state = journal.state
+        self.record = journal.append
+        self.services = services
+        self.halted: Pause | None = None
+        """Once set, no lane begins a new effect, and those in flight finish."""
+        self.call_settled = asyncio.Event()
+
+    async def before_effect(self, announcement: Record | None = None) -> None:
+        """Put everything so far on disk, with the record that announces the effect, unless the run has halted."""
+        if self.halted:
+            raise self.halted
+        if announcement:
+            self.record(announcement)
+        await self.journal.flush()
+
+    def warn(self, message: str) -> None:
+        if message not in self.state.warnings:
+            self.record(Warned(message))
+
+
+class Step(Struct, gc=False):
+    """One attempt at one stage. It is all that a handler is given."""
+
+    run: Run
+    pipeline: Pipeline
+    lane: Lane
+    stage: Stage
+    visit: Visit
+
+    @property
+    def context(self) -> Mapping[str, Any]:
+        """To change it, return an outcome with `context_updates`."""
+        return MappingProxyType(self.lane.context)
+
+    @property
+    def workspace(self) -> "Workspace":
+        return self.run.services.places.workspace(self.lane)
+
+    @property
+    def edge(self) -> Edge | None:
+        """The edge by which the lane came here."""
+        index = self.visit.start.edge
+        return None if index is None else self.pipeline.edges[index]
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that this attempt has taken, not counting pauses."""
+        return self.run.state.clock(time.time()) - self.visit.began
+
+    @property
+    def folder(self) -> Path:
+        """A folder that is this attempt's alone, which an agent may write in. It is made when it is named."""
+        return self.run.services.places.scratch / f"step-{self.visit.step}"
+
+    def lookup(self, name: str) -> object:
+        return lookup_for(self.lane, extra=self._own_value)(name)
+
+    def _own_value(self, name: str) -> object:
+        if name in ("stage.dir", "stage.status_file"):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return str(self.folder if name == "stage.dir" else self.folder / "status.json")
+        return {"run.id": self.run.state.created.id, "run.workdir": self.lane.workdir}.get(name)
+
+    def expand(self, text: str) -> str:
+        return expand(text, self.lookup)
+
+    def note(self, key: str, value: object) -> None:
+        """Keep a value in `visit.notes`, where it will still be after a crash."""
+        self.run.record(Noted(key, value, lane=self.lane.id))

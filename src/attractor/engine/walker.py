@@ -1,0 +1,68 @@
+"""The walker. The main path, a branch and a child pipeline are this one loop on different lanes.
+
+It asks the lane's state what is left to do, so starting and resuming are the same thing.
+"""
+
+import asyncio
+
+from attractor.engine.routing import next_move, settle
+from attractor.engine.run import Pause, Run, StageFailure, Step
+from attractor.errors import AttractorError
+from attractor.journal.lanes import Lane
+from attractor.journal.records import LaneEnded, Outcome, StageFinished, StageStarted
+from attractor.journal.store import StoreError
+
+_KEEP_THEIR_OWN_TIME = ("tool", "human")
+
+
+async def walk(run: Run, lane: Lane) -> LaneEnded:
+    """Walk a lane to its end. Raises `Pause` if it cannot get there for now."""
+    pipeline, places = run.services.load(lane.file), run.services.places
+    try:
+        while lane.end is None:
+            visit = lane.visit
+            if visit is None or visit.outcome is not None:
+                move = next_move(pipeline, lane)
+                if isinstance(move, StageStarted) and move.kind != "exit":
+                    await _allow_step(run)
+                run.record(move)
+                continue
+            outcome = await _attempt(Step(run, pipeline, lane, pipeline.stages[visit.start.stage], visit))
+            run.record(StageFinished(visit.start.stage, settle(pipeline, lane, visit, outcome), lane=lane.id))
+            if places.may_have_changed(lane):
+                await run.journal.flush()
+                await places.snapshot(run, lane)
+    except Pause as pause:
+        run.halted = run.halted or pause
+        raise
+    return lane.end
+
+
+async def _allow_step(run: Run) -> None:
+    steps, limit = run.state.steps, run.state.settings.max_steps
+    if steps >= limit:
+        raise Pause(f"the run has taken {steps:,} steps, which is its limit", f"--max-steps {steps * 2}")
+    if steps % 256 == 255:
+        # A loop of stages with no effects would otherwise never yield, to a signal or to another lane.
+        await run.journal.flush()
+
+
+async def _attempt(step: Step) -> Outcome:
+    stage, handler = step.stage, step.run.services.handlers[step.stage.kind]
+    if 0 < stage.max_visits < step.lane.visits[stage.id]:
+        return Outcome("fail", failure_reason=f"it has had the {stage.max_visits} visits that max_visits allows")
+    if step.visit.start.delay:
+        await step.run.before_effect()
+        await asyncio.sleep(-step.elapsed)
+    try:
+        if stage.timeout is None or stage.kind in _KEEP_THEIR_OWN_TIME:
+            return await handler(step)
+        return await asyncio.wait_for(handler(step), stage.timeout - step.elapsed)
+    except StageFailure as failure:
+        return Outcome("fail", failure_reason=str(failure))
+    except TimeoutError:
+        return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s")
+    except StoreError:
+        raise
+    except (AttractorError, OSError) as fault:
+        raise Pause(f"`{stage.id}` could not run: {fault}") from fault

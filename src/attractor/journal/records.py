@@ -1,0 +1,167 @@
+"""The records that a run is made of. They hold changes, never the whole state."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from attractor.llm.calls import Usage
+from attractor.llm.transcript import Entry
+
+Status = Literal["pending", "running", "paused", "interrupted", "completed", "failed", "cancelled"]
+Ending = Literal["completed", "failed", "cancelled"]
+ENDINGS = ("completed", "failed", "cancelled")
+
+
+class Settings(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """How a run is carried out. A resume may change them."""
+
+    model: str = ""
+    """For stages that name none."""
+    provider: str = ""
+    map_model: dict[str, str] = {}
+    max_budget_usd: float = 50.0
+    max_steps: int = 1000
+    provider_retries: int = 5
+    script: str = ""
+    """The text of the script that stands in for every model."""
+    logs_dir: str = ""
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a stage ended."""
+
+    status: str = "success"
+    """`success`, `partial_success`, `retry`, `fail`, `skipped`, or a word that the pipeline's edges invent."""
+    preferred_label: str = ""
+    suggested_next_ids: tuple[str, ...] = ()
+    context_updates: dict[str, Any] = {}
+    notes: str = ""
+    failure_reason: str = ""
+    output: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    explicit: bool = False
+    """A model said so itself."""
+    carried_from: str = ""
+    """The stage whose outcome this is, when a diamond or an exit only passes it on."""
+
+
+class _Record(Struct, omit_defaults=True, kw_only=True, tag=True, gc=False):
+    at: float = 0
+    """Unix time, set by the journal."""
+
+
+class _LaneRecord(_Record, kw_only=True):
+    lane: str = ""
+    """The main path is the lane with no name."""
+
+
+class RunCreated(_Record):
+    id: str
+    name: str
+    goal: str
+    file: str
+    files: dict[str, str]
+    """The run's own copy of the pipeline and of what it includes, by path."""
+    workdir: str
+    inputs: dict[str, Any]
+    """The first context. Only these values come from the pipeline's author or from whoever started it."""
+    settings: Settings
+
+
+class RunStarted(_Record):
+    """A process has taken the run, for the first time or again."""
+
+    settings: Settings
+
+
+class RunStopped(_Record):
+    status: Status
+    error: str = ""
+    resume_with: str = ""
+    """The options that `attractor resume` needs for the run to get further."""
+    files_changed: list[str] | None = None
+    """None outside a git repository."""
+    remarks: list[str] = []
+
+
+class Warned(_LaneRecord):
+    message: str
+
+
+class StageStarted(_LaneRecord):
+    stage: str
+    kind: str
+    edge: int | None = None
+    """The edge taken, by its place in the pipeline's edges."""
+    why: str = ""
+    """Why this way, when it was not the only one."""
+    attempt: int = 1
+    delay: float = 0
+    restart: bool = False
+    redirect: bool = False
+    """A goal gate that had not passed sent the run here."""
+
+
+class StageFinished(_LaneRecord):
+    stage: str
+    outcome: Outcome
+
+
+class Snapshotted(_LaneRecord):
+    """The lane's files now stand as in this git tree."""
+
+    tree: str
+
+
+class LaneEnded(_LaneRecord):
+    status: Ending
+    error: str = ""
+
+
+class Noted(_LaneRecord):
+    """Something that a handler must still know after a crash, until its stage finishes."""
+
+    key: str
+    value: Any
+
+
+class Turn(_LaneRecord):
+    """An entry in a conversation with a model."""
+
+    entry: Entry
+    session: str = ""
+    """A thread's name begins with `@`, and outlives the stage. A subagent's holds a `/`."""
+
+
+class CallReserved(_LaneRecord):
+    """A model call is about to be sent. This record's number is its id."""
+
+    usd: float
+    """The most that it can cost."""
+
+
+class CallSettled(_LaneRecord):
+    call: int
+    model: str
+    usage: Usage = Usage()
+    cost_usd: float = 0
+    unconfirmed_usd: float = 0
+    """The most that it can have cost, when the provider never said."""
+    error: str = ""
+
+
+Record = (
+    RunCreated
+    | RunStarted
+    | RunStopped
+    | Warned
+    | StageStarted
+    | StageFinished
+    | Snapshotted
+    | LaneEnded
+    | Noted
+    | Turn
+    | CallReserved
+    | CallSettled
+)

@@ -1,0 +1,147 @@
+"""A run's state: a pure fold over its records."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from attractor.journal import records
+from attractor.journal.lanes import Lane, Visit
+from attractor.journal.records import Record, RunCreated, Status
+from attractor.llm.calls import Usage
+from attractor.llm.transcript import UserInput
+
+
+class Tally(Struct, gc=False):
+    """What a stage, or a model, has used."""
+
+    attempts: int = 0
+    seconds: float = 0
+    calls: int = 0
+    cost_usd: float = 0
+    usage: Usage = Usage()
+
+
+class RunState:
+    def __init__(self, created: RunCreated) -> None:
+        self.created = created
+        self.settings = created.settings
+        self.status: Status = "pending"
+        self.stop: records.RunStopped | None = None
+        self.length = 1
+        """The number of records, which is also the number that the next will have."""
+        self.updated = created.at
+        self.idle = created.at
+        """What to take from Unix time to get the run's clock."""
+        self.main = Lane(
+            id="", file=created.file, workdir=created.workdir, inputs=created.inputs, context=dict(created.inputs)
+        )
+        self.lanes = {"": self.main}
+        self.steps = 0
+        self.completed: list[str] = []
+        self.latest: dict[str, Visit] = {}
+        """The last visit to each stage, on any lane."""
+        self.first_tree = ""
+        self.cost_usd = 0.0
+        self.unconfirmed_usd = 0.0
+        self.reserved: dict[int, records.CallReserved] = {}
+        self.stages: dict[str, Tally] = defaultdict(Tally)
+        self.models: dict[str, Tally] = defaultdict(Tally)
+        self.warnings: list[str] = []
+
+    def apply(self, record: Record) -> None:
+        _FOLDS[type(record)](self, record)
+        self.length += 1
+        self.updated = record.at
+
+    def clock(self, now: float) -> float:
+        """The seconds for which the run had been running at that Unix time."""
+        return now - self.idle
+
+    def _visit(self, lane: str) -> Visit:
+        visit = self.lanes[lane].visit
+        assert visit, "this record belongs inside a stage"
+        return visit
+
+    def _run_started(self, record: records.RunStarted) -> None:
+        self.status, self.stop, self.settings = "running", None, record.settings
+        self.idle += record.at - self.updated
+        # A call that was in flight at a crash may have been billed in full.
+        for call in self.reserved.values():
+            self.unconfirmed_usd += call.usd
+            self._visit(call.lane).spent_usd += call.usd
+        self.reserved = {}
+
+    def _run_stopped(self, record: records.RunStopped) -> None:
+        self.status, self.stop = record.status, record
+
+    def _warned(self, record: records.Warned) -> None:
+        self.warnings.append(record.message)
+
+    def _stage_started(self, record: records.StageStarted) -> None:
+        lane = self.lanes[record.lane]
+        if record.restart:
+            lane.restart()
+        name = lane.prefix + record.stage
+        tally = self.stages[name]
+        tally.attempts += 1
+        self.steps += 1
+        visit = Visit(record, name, self.steps, tally.attempts, record.at - self.idle + record.delay, lane.outcome)
+        if record.attempt > 1 and lane.visit:
+            visit.spent_usd = lane.visit.spent_usd
+        else:
+            lane.visits[record.stage] = lane.visits.get(record.stage, 0) + 1
+        lane.visit = self.latest[name] = visit
+        lane.redirects += record.redirect
+        lane.context["current_node"] = record.stage
+
+    def _stage_finished(self, record: records.StageFinished) -> None:
+        visit = self._visit(record.lane)
+        self.lanes[record.lane].finish(visit, record.outcome)
+        self.stages[visit.name].seconds += record.at - self.idle - visit.began
+        if visit.start.attempt == 1:
+            self.completed.append(visit.name)
+
+    def _snapshotted(self, record: records.Snapshotted) -> None:
+        lane = self.lanes[record.lane]
+        lane.tree = record.tree
+        if lane.visit:
+            lane.visit.tree = record.tree
+        self.first_tree = self.first_tree or record.tree
+
+    def _lane_ended(self, record: records.LaneEnded) -> None:
+        self.lanes[record.lane].end = record
+
+    def _noted(self, record: records.Noted) -> None:
+        self._visit(record.lane).notes[record.key] = record.value
+
+    def _turn(self, record: records.Turn) -> None:
+        entry = record.entry
+        self.lanes[record.lane].transcript(record.session).apply(entry)
+        if isinstance(entry, UserInput) and entry.source == "task" and "/" not in record.session:
+            visit = self._visit(record.lane)
+            visit.prompts.append(entry.text)
+            visit.thread = record.session
+
+    def _call_reserved(self, record: records.CallReserved) -> None:
+        self.reserved[self.length] = record
+
+    def _call_settled(self, record: records.CallSettled) -> None:
+        del self.reserved[record.call]
+        visit = self._visit(record.lane)
+        visit.spent_usd += record.cost_usd + record.unconfirmed_usd
+        self.cost_usd += record.cost_usd
+        self.unconfirmed_usd += record.unconfirmed_usd
+        for tally in (self.stages[visit.name], self.models[record.model]):
+            tally.calls += 1
+            tally.cost_usd += record.cost_usd
+            tally.usage += record.usage
+
+
+_FOLDS: dict[type, Callable[[RunState, Any], None]] = {
+    kind: getattr(RunState, "".join(f"_{c.lower()}" if c.isupper() else c for c in kind.__name__))
+    for kind in Record.__args__
+    if kind is not RunCreated
+}
+"""`StageStarted` is folded by `_stage_started`, and so on."""

@@ -1,0 +1,72 @@
+"""The journal of one run, as its owner appends to it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from attractor.journal.records import Record, RunCreated
+from attractor.journal.state import RunState
+from attractor.journal.store import Listing, Store, StoreError
+
+Listener = Callable[[Record], None]
+
+_encode = msgspec.json.Encoder().encode
+
+
+def read_state(store: Store, run: str) -> RunState:
+    records = store.records(run)
+    if not isinstance(created := next(records, None), RunCreated):
+        raise StoreError(f"run {run} in {store.path} has no records")
+    state = RunState(created)
+    for record in records:
+        state.apply(record)
+    return state
+
+
+class Journal:
+    """A record changes the state at once, and reaches the disk with the next commit."""
+
+    def __init__(self, store: Store, state: RunState) -> None:
+        self.store = store
+        self.state = state
+        self.listeners: list[Listener] = []
+        """Each is told of a record once it is on disk."""
+        self._id = state.created.id
+        self._pending: list[Record] = []
+        self._rows: list[tuple[str, int, bytes]] = []
+        self._listed: tuple[str, float] | None = None
+
+    @classmethod
+    def create(cls, store: Store, created: RunCreated) -> "Journal":
+        created.at = time.time()
+        journal = cls(store, RunState(created))
+        journal._pending.append(created)
+        journal._rows.append((created.id, 0, _encode(created)))
+        return journal
+
+    def append(self, record: Record) -> None:
+        record.at = time.time()
+        row = (self._id, self.state.length, _encode(record))
+        self.state.apply(record)
+        self._rows.append(row)
+        self._pending.append(record)
+
+    async def flush(self) -> None:
+        """Return once every record so far is on disk. Lanes that get here together share one commit."""
+        await asyncio.sleep(0)
+        self.commit()
+
+    def commit(self) -> None:
+        if not self._rows:
+            return
+        state, listing = self.state, None
+        if (listed := (state.status, state.cost_usd)) != self._listed:
+            created = state.created
+            listing = Listing(self._id, created.name, created.workdir, *listed, created.at, state.updated)
+        self.store.append(self._rows, listing)
+        committed, self._pending, self._rows, self._listed = self._pending, [], [], listed
+        for listener in self.listeners:
+            for record in committed:
+                listener(record)

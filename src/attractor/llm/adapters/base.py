@@ -1,0 +1,150 @@
+"""What an adapter is, and all that the HTTP ones share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from attractor.llm.calls import Request
+from attractor.llm.errors import ProviderError, StreamError
+from attractor.llm.faults import provider_error
+from attractor.llm.messages import Json, Message, Opaque, Thinking
+from attractor.llm.sse import SSEReader
+from attractor.llm.streaming import Assembler, StreamEvent
+
+if TYPE_CHECKING:
+    from attractor.llm.transport import Transport
+
+
+class ProviderAdapter(Protocol):
+    name: str
+    default_model: str
+    price_list: str
+    """The provider's id in genai-prices. Empty means that calls are free."""
+
+    def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
+        """The reply's events, the last of which is `FINISH`. A fault is raised."""
+        ...
+
+    async def close(self) -> None: ...
+
+
+class Timeouts(Struct, frozen=True):
+    """In seconds."""
+
+    connect: float = 10
+    silence: float = 600
+    """A model can think for minutes without sending a byte."""
+    total: float | None = None
+
+
+class ErrorInReply(Exception):
+    """Raised by a reader, with the body, for an error that came with status 200."""
+
+
+class Reader(Assembler, ABC):
+    """Reads one reply in a provider's format."""
+
+    @abstractmethod
+    def event(self, data: bytes) -> None:
+        """Read the data of one server-sent event."""
+
+    @abstractmethod
+    def whole(self, body: bytes) -> None:
+        """Read a reply that was not streamed."""
+
+
+class HttpAdapter(ABC):
+    protocol: ClassVar[str]
+    default_base_url: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+    default_model: str
+    price_list: str
+
+    def __init__(
+        self,
+        api_key: str = "",
+        base_url: str | None = None,
+        *,
+        name: str | None = None,
+        default_headers: Mapping[str, str] | None = None,
+        timeouts: Timeouts | None = None,
+    ) -> None:
+        self.name = name or self.protocol
+        self.api_key = api_key.strip()
+        self.base_url = (base_url or self.default_base_url).strip().rstrip("/")
+        self.default_headers = {"content-type": "application/json", **(default_headers or {})}
+        self.timeouts = timeouts or Timeouts()
+        self._transport: Transport | None = None
+
+    @abstractmethod
+    def prepare(self, request: Request) -> tuple[str, dict[str, str], Json]:
+        """The path, headers and body to post."""
+
+    @abstractmethod
+    def translate(self, message: Message) -> list[Json]:
+        """The items that stand for a message in the provider's list."""
+
+    def history(self, messages: Iterable[Message]) -> list[Raw]:
+        items: list[Raw] = []
+        key = f"{self.protocol}/{self.name}"
+        for message in messages:
+            if (wire := message.wire.get(key)) is None:
+                own = message if message.origin in ("", self.name) else _portable(message)
+                wire = message.wire[key] = [Raw(msgspec.json.encode(item)) for item in self.translate(own)]
+            items += wire
+        return items
+
+    async def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
+        path, headers, body = self.prepare(request)
+        reader = self.reader(self.name, request.model)
+        sent = msgspec.json.encode(body)
+        async with self.transport.post(self.base_url + path, self.default_headers | headers, sent) as reply:
+            if reply.status != 200:
+                raise self._error(reply.status, await reply.read(), reply.headers)
+            try:
+                if reply.content_type == "text/event-stream":
+                    frames = SSEReader()
+                    async for chunk in reply.content.iter_any():
+                        for data in frames.feed(chunk):
+                            reader.event(data)
+                        for event in reader.drain():
+                            yield event
+                else:
+                    reader.whole(await reply.read())
+            except ErrorInReply as error:
+                raise self._error(200, error.args[0], reply.headers) from None
+            except (msgspec.DecodeError, UnicodeError, LookupError, TypeError, RecursionError) as error:
+                raise StreamError(f"{self.name} sent a reply that is not in its format: {error!r}") from error
+        if reader.finish_reason is None:
+            raise StreamError(f"the reply from {self.name} ended early")
+        reader.finish(reader.finish_reason)
+        for event in reader.drain():
+            yield event
+
+    def _error(self, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
+        text = body.decode(errors="replace")
+        if len(self.api_key) >= 8:
+            text = text.replace(self.api_key, "[key]")
+        return provider_error(self.name, status, text, headers)
+
+    @property
+    def transport(self) -> "Transport":
+        if self._transport is None:
+            from attractor.llm.transport import Transport
+
+            self._transport = Transport(self.name, **msgspec.structs.asdict(self.timeouts))
+        return self._transport
+
+    async def close(self) -> None:
+        if self._transport:
+            await self._transport.close()
+
+
+def _portable(message: Message) -> Message:
+    """A message without what only its own provider can read."""
+    parts = [replace(part, native=None) for part in message.content if not isinstance(part, Thinking | Opaque)]
+    return Message(message.role, parts, message.origin)

@@ -1,0 +1,95 @@
+"""Messages and their parts, the same for every provider."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+
+class Role(StrEnum):
+    SYSTEM = "system"
+    DEVELOPER = "developer"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, kw_only=True, tag_field="kind"):
+    native: Json | None = None
+    """What the provider needs back untouched, such as a signature. No other provider is sent it."""
+
+
+class Text(_Part, frozen=True, tag="text"):
+    text: str
+
+
+class Thinking(_Part, frozen=True, tag="thinking"):
+    text: str
+    redacted: bool = False
+
+
+class Opaque(_Part, frozen=True, tag="opaque"):
+    """A block that only its provider understands, such as a server-side search. All of it is in `native`."""
+
+
+class ToolCall(_Part, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    arguments: Json = {}
+    raw_arguments: str | None = None
+    """Set only when what the model wrote is not a JSON object. Such a call must not be run."""
+
+
+class ToolResult(_Part, frozen=True, tag="tool_result"):
+    tool_call_id: str
+    content: str
+    is_error: bool = False
+
+
+Part = Text | Thinking | Opaque | ToolCall | ToolResult
+
+
+class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, dict=True):
+    role: Role
+    content: Sequence[Part]
+    origin: str = ""
+    """The provider that wrote it. Reasoning and native data go back only there."""
+
+    @classmethod
+    def system(cls, text: str) -> "Message":
+        return cls(Role.SYSTEM, [Text(text)])
+
+    @classmethod
+    def user(cls, *content: str | Part) -> "Message":
+        return cls(Role.USER, [Text(part) if isinstance(part, str) else part for part in content])
+
+    @classmethod
+    def assistant(cls, text: str) -> "Message":
+        return cls(Role.ASSISTANT, [Text(text)])
+
+    @classmethod
+    def tool_result(cls, tool_call_id: str, content: str, is_error: bool = False) -> "Message":
+        return cls(Role.TOOL, [ToolResult(tool_call_id, content, is_error)])
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content if isinstance(part, Text))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.content if isinstance(part, ToolCall)]
+
+    @cached_property
+    def size(self) -> int:
+        """Its length in bytes, which no tokenizer's count exceeds."""
+        return len(msgspec.json.encode(self))
+
+    @cached_property
+    def wire(self) -> dict[str, list[msgspec.Raw]]:
+        """Its encoding for each provider. A history is sent again every turn, but encoded only once."""
+        return {}

@@ -1,0 +1,72 @@
+"""What calls cost. The figures come from genai-prices, which is loaded on first need."""
+
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+
+from attractor.llm.calls import Usage
+
+
+class Rates(Struct, frozen=True):
+    """US dollars for a million tokens."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float = 0
+    cache_write: float = 0
+
+
+class Price(Struct, frozen=True):
+    tiers: tuple[tuple[int, Rates], ...] = ((0, Rates()),)
+    """Each applies to a whole call whose prompt has more than that many tokens. In rising order."""
+    known: bool = True
+    """False for an unpriced model, which counts at its provider's highest price."""
+
+    def rates(self, input_tokens: int) -> Rates:
+        return next(rates for start, rates in reversed(self.tiers) if input_tokens > start or not start)
+
+    def cost(self, usage: Usage) -> float:
+        rates = self.rates(usage.input_tokens)
+        fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
+        return (
+            fresh * rates.input
+            + usage.cache_read_tokens * rates.cache_read
+            + usage.cache_write_tokens * rates.cache_write
+            + usage.output_tokens * rates.output
+        ) / 1e6
+
+    def worst_case(self, input_tokens: int) -> tuple[float, float]:
+        """The most that a prompt of this size can cost, and the cost of each token of its reply."""
+        rates = self.rates(input_tokens)
+        return input_tokens * max(rates.input, rates.cache_write) / 1e6, rates.output / 1e6
+
+
+@cache
+def price_of(price_list: str, model: str) -> Price:
+    if not price_list:
+        return Price()
+    from datetime import UTC, datetime
+
+    from genai_prices.data_snapshot import get_snapshot
+
+    snapshot, now = get_snapshot(), datetime.now(UTC)
+    try:
+        return _price(snapshot.find_provider_model(model, None, price_list, None)[1].get_prices(now))
+    except LookupError:
+        models = snapshot.find_provider(None, price_list, None).models
+        dearest = [_price(other.get_prices(now)).tiers[-1][1] for other in models]
+        highest = (max(getattr(rates, name) for rates in dearest) for name in Rates.__struct_fields__)
+        return Price(((0, Rates(*highest)),), known=False)
+
+
+def _price(prices: Any) -> Price:
+    listed = [getattr(prices, f"{name}_mtok", None) for name in Rates.__struct_fields__]
+    starts = sorted({0, *(tier.start for price in listed for tier in getattr(price, "tiers", ()))})
+
+    def rate(price: Any, start: int) -> float:
+        passed = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
+        return float(passed[-1] if passed else getattr(price, "base", price) or 0)
+
+    listed[2:] = [listed[0] if price is None else price for price in listed[2:]]
+    return Price(tuple((start, Rates(*(rate(price, start) for price in listed))) for start in starts))

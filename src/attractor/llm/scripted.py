@@ -1,0 +1,101 @@
+"""A provider that reads its replies from a script, so that a run needs no key and costs nothing."""
+
+from collections.abc import AsyncGenerator
+
+import msgspec
+from msgspec import Struct
+
+from attractor.config import parse_toml
+from attractor.errors import AttractorError
+from attractor.llm.adapters.base import ProviderAdapter
+from attractor.llm.calls import FinishReason, Request
+from attractor.llm.client import Client
+from attractor.llm.errors import ConfigurationError
+from attractor.llm.messages import Json, Part, Text, ToolCall
+from attractor.llm.streaming import Assembler, StreamEvent
+
+REPORTING_TOOL = "report_outcome"
+
+
+class Visit(Struct, forbid_unknown_fields=True):
+    """What the model does on one visit: each call in a turn of its own, then its verdict, then its reply."""
+
+    calls: list[Json] = []
+    """Each has `tool`, and that tool's arguments."""
+    reply: str = "Done."
+    outcome: str = ""
+    label: str = ""
+    notes: str = ""
+    context: Json = {}
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(call.get("tool"), str) for call in self.calls):
+            raise ValueError('each call needs `tool`, as in { tool = "shell", command = "ls" }')
+
+    def verdict(self) -> Json:
+        given = {name: value for name in ("outcome", "label", "notes", "context") if (value := getattr(self, name))}
+        return given and {"outcome": "success"} | given
+
+
+class Script(Struct, forbid_unknown_fields=True):
+    stage: dict[str, list[Visit] | Visit] = {}
+    """A stage's visits, in order. The last one repeats."""
+    default: Visit | None = None
+
+    @classmethod
+    def parse(cls, text: str, origin: str) -> "Script":
+        script = parse_toml(text, cls, origin)
+        if not (script.stage or script.default):
+            raise AttractorError(f'{origin} scripts nothing; add [[stage.NAME]] with reply = "..."')
+        return script
+
+    def visit(self, stage: str, number: int) -> Visit | None:
+        visits = self.stage.get(stage) or self.default
+        return visits[min(number, len(visits)) - 1] if isinstance(visits, list) else visits
+
+
+class ScriptedAdapter:
+    """Finds its place by a request's `stage`, `visit`, `prompt` and `turn` tags, so it has no state to lose."""
+
+    name = "scripted"
+    default_model = "scripted"
+    price_list = ""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+    async def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
+        stage, number = request.tags.get("stage", ""), int(request.tags.get("visit", 1))
+        if (visit := self.script.visit(stage, number)) is None:
+            raise ConfigurationError(f"the script has no [[stage.{stage}]] and no [default]")
+        reply = Assembler(self.name, request.model)
+        reply.put(_turn(visit, request, f"{stage}_{number}"))
+        reply.finish(FinishReason("stop"))
+        for event in reply.drain():
+            yield event
+
+    async def close(self) -> None:
+        pass
+
+
+class ScriptedClient(Client):
+    """Sends every request to the script, whatever model it names."""
+
+    def __init__(self, script: Script) -> None:
+        super().__init__({ScriptedAdapter.name: ScriptedAdapter(script)})
+
+    def resolve(self, model: str | None, provider: str | None) -> tuple[ProviderAdapter, str]:
+        return self.providers[ScriptedAdapter.name], ScriptedAdapter.default_model
+
+
+def _turn(visit: Visit, request: Request, name: str) -> Part:
+    calls, text = visit.calls if request.tags.get("prompt", "1") == "1" else [], visit.reply
+    if verdict := visit.verdict():
+        if any(tool.name == REPORTING_TOOL for tool in request.tools):
+            calls = [*calls, {"tool": REPORTING_TOOL, **verdict}]
+        else:
+            text += "\n\n" + msgspec.json.encode(verdict).decode()
+    if (turn := int(request.tags.get("turn", 0))) >= len(calls):
+        return Text(text)
+    arguments = dict(calls[turn])
+    return ToolCall(f"call_{name}_{turn}", arguments.pop("tool"), arguments)

@@ -1,0 +1,116 @@
+"""Stream events, and the assembler with which every adapter turns pieces into events and a response."""
+
+from collections.abc import Hashable
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from attractor.llm.calls import FinishReason, Response, Usage
+from attractor.llm.messages import Json, Message, Part, Role, Text, Thinking, ToolCall
+
+
+class StreamEventType(StrEnum):
+    STREAM_START = "stream_start"
+    TEXT_START = "text_start"
+    TEXT_DELTA = "text_delta"
+    TEXT_END = "text_end"
+    REASONING_START = "reasoning_start"
+    REASONING_DELTA = "reasoning_delta"
+    REASONING_END = "reasoning_end"
+    TOOL_CALL_START = "tool_call_start"
+    TOOL_CALL_DELTA = "tool_call_delta"
+    TOOL_CALL_END = "tool_call_end"
+    FINISH = "finish"
+
+
+class StreamEvent(Struct, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    type: StreamEventType
+    delta: str = ""
+    index: int = 0
+    """Which part of the reply the event belongs to."""
+    tool_call: ToolCall | None = None
+    """On a tool call's start, without arguments, and on its end."""
+    response: Response | None = None
+    """On `FINISH`."""
+
+
+_E = StreamEventType
+_EVENTS: dict[type, tuple[StreamEventType, StreamEventType, StreamEventType]] = {
+    Text: (_E.TEXT_START, _E.TEXT_DELTA, _E.TEXT_END),
+    Thinking: (_E.REASONING_START, _E.REASONING_DELTA, _E.REASONING_END),
+    ToolCall: (_E.TOOL_CALL_START, _E.TOOL_CALL_DELTA, _E.TOOL_CALL_END),
+}
+
+
+class Assembler:
+    """Parts are opened, added to and closed under keys of the adapter's choosing."""
+
+    def __init__(self, provider: str, model: str) -> None:
+        self.provider = provider
+        self.model = model
+        self.id = ""
+        self.usage = Usage()
+        self.finish_reason: FinishReason | None = None
+        """None until the provider has said that the reply is whole."""
+        self.events = [StreamEvent(_E.STREAM_START)]
+        self.parts: list[Part] = []
+        self.unfinished: dict[Hashable, tuple[int, StreamEventType | None, list[str]]] = {}
+
+    def drain(self) -> list[StreamEvent]:
+        events, self.events = self.events, []
+        return events
+
+    def open(self, key: Hashable, part: Part) -> None:
+        """Begin a part. Text that it already holds counts as its first delta."""
+        index, events = len(self.parts), _EVENTS.get(type(part))
+        self.parts.append(part)
+        self.unfinished[key] = (index, events[1] if events else None, [])
+        if events:
+            self.events.append(StreamEvent(events[0], "", index, part if isinstance(part, ToolCall) else None))
+        if isinstance(part, Text | Thinking):
+            self.add(key, part.text)
+
+    def add(self, key: Hashable, delta: str) -> None:
+        """Add text, or a piece of a tool call's JSON arguments."""
+        if delta:
+            index, event, pieces = self.unfinished[key]
+            pieces.append(delta)
+            if event:
+                self.events.append(StreamEvent(event, delta, index))
+
+    def part(self, key: Hashable) -> Part:
+        return self.parts[self.unfinished[key][0]]
+
+    def annotate(self, key: Hashable, native: Json) -> None:
+        part = self.part(key)
+        self.parts[self.unfinished[key][0]] = replace(part, native=(part.native or {}) | native)
+
+    def close(self, key: Hashable) -> None:
+        index, _, pieces = self.unfinished.pop(key)
+        part, text = self.parts[index], "".join(pieces)
+        if isinstance(part, Text | Thinking):
+            part = replace(part, text=text)
+        elif isinstance(part, ToolCall) and text.strip():
+            try:
+                part = replace(part, arguments=msgspec.json.decode(text, type=Json))
+            except (msgspec.DecodeError, RecursionError):
+                part = replace(part, raw_arguments=text)
+        self.parts[index] = part
+        if events := _EVENTS.get(type(part)):
+            self.events.append(StreamEvent(events[2], "", index, part if isinstance(part, ToolCall) else None))
+
+    def put(self, part: Part) -> None:
+        """Add a part that arrived whole."""
+        self.open(None, part)
+        self.close(None)
+
+    def finish(self, reason: FinishReason) -> None:
+        for key in list(self.unfinished):
+            self.close(key)
+        message = Message(Role.ASSISTANT, self.parts, self.provider)
+        if reason.reason == "stop" and message.tool_calls:
+            reason = FinishReason("tool_calls", reason.raw)
+        response = Response(self.id, self.model, self.provider, message, reason, self.usage)
+        self.events.append(StreamEvent(_E.FINISH, response=response))

@@ -1,0 +1,65 @@
+"""From a pipeline file and the caller's wishes to a run's first record."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from attractor.config import read_text
+from attractor.errors import AttractorError
+from attractor.graph.dialects import lookup_in, value_name
+from attractor.graph.pipeline import Pipeline
+from attractor.graph.variables import expand
+from attractor.journal.records import RunCreated
+from attractor.runs import settings
+from attractor.runs.loading import Extensions
+from attractor.runs.settings import Options
+
+
+def create(
+    run: str,
+    file: str | Path,
+    extensions: Extensions,
+    *,
+    workdir: str | Path,
+    goal: str | None,
+    variables: Mapping[str, object],
+    options: Options,
+) -> tuple[RunCreated, Pipeline, list[str]]:
+    """The record, the pipeline, and the pipeline's warnings."""
+    files: dict[str, str] = {}
+
+    def read(path: str) -> str:
+        return files.setdefault(os.path.abspath(path), read_text(path))
+
+    pipeline, warnings = extensions.loader(read).load(str(file))
+    if not (folder := Path(workdir).resolve()).is_dir():
+        raise AttractorError(f"the workdir {workdir} is not a folder; create it first")
+    inputs = _inputs(pipeline, goal, variables)
+    created = RunCreated(
+        id=run,
+        name=pipeline.name or Path(file).stem,
+        goal=str(inputs["graph.goal"]),
+        file=os.path.abspath(file),
+        files=files,
+        workdir=str(folder),
+        inputs=inputs,
+        settings=settings.for_new_run(pipeline, folder, options),
+    )
+    try:
+        created = msgspec.json.decode(msgspec.json.encode(created), type=RunCreated)
+    except (TypeError, UnicodeError) as error:
+        raise AttractorError(f"paths and values must be UTF-8 text, or else JSON data: {error}") from error
+    return created, pipeline, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
+
+
+def _inputs(pipeline: Pipeline, goal: str | None, variables: Mapping[str, object]) -> dict[str, object]:
+    given = {value_name(name): value for name, value in variables.items()}
+    mirrored = {f"graph.{name}": text for name, (text, _) in pipeline.written.items() if name != "model_stylesheet"}
+    inputs: dict[str, object] = {**mirrored, **pipeline.inputs, **given}
+    if missing := [name for name, value in inputs.items() if value is None]:
+        raise AttractorError(f"the pipeline needs {' '.join(f'--var {name}=VALUE' for name in missing)}")
+    if goal is not None or "graph.goal" not in given:
+        inputs["graph.goal"] = expand(pipeline.goal, lookup_in(inputs)) if goal is None else goal
+    return inputs

@@ -1,0 +1,92 @@
+"""The folder where runs live: the store, and for each run its run folder and its lock."""
+
+import hashlib
+import os
+import re
+import time
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from attractor.config import state_home
+from attractor.errors import AttractorError
+from attractor.journal.state import RunState
+from attractor.journal.store import Store
+from attractor.journal.writer import read_state
+from attractor.runs import locks
+from attractor.runs.report import Report, report_of
+
+
+class UnknownRun(AttractorError):
+    pass
+
+
+class Home:
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = Path(path).resolve() if path else state_home()
+
+    @cached_property
+    def store(self) -> Store:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in ("runs", "locks"):
+                (self.path / name).mkdir(mode=0o700, exist_ok=True)
+            # Closing any descriptor of an open database would drop this process's SQLite locks on it.
+            if not (self.path / "runs.db").exists():
+                (self.path / "runs.db").touch(0o600)
+        except OSError as error:
+            raise AttractorError(f"cannot keep runs in {self.path}: {error.strerror}; set ATTRACTOR_HOME") from error
+        return Store(self.path / "runs.db")
+
+    def close(self) -> None:
+        if store := self.__dict__.pop("store", None):
+            store.close()
+
+    def new_id(self, wanted: str | None) -> str:
+        run = wanted or f"{os.urandom(3).hex()}-{time.strftime('%m%d-%H%M')}"
+        if not re.fullmatch(r"[A-Za-z0-9](\.?[A-Za-z0-9_-]){0,63}", run) or run == "last" or run.endswith(".lock"):
+            raise AttractorError(f"{run!r} cannot be a run's id; use up to 64 letters, digits, `-` and `_`")
+        if self.store.has(run):
+            raise AttractorError(f"the run {run} exists; choose another id, or continue it: attractor resume {run}")
+        return run
+
+    def find(self, name: str) -> str:
+        """The id of the run that has this id, or the only one that begins with it, or is the `last`."""
+        if self.store.has(name):
+            return name
+        found = self.store.listings(limit=1) if name == "last" else self.store.listings(prefix=name or " ", limit=5)
+        if len(found) > 1:
+            raise UnknownRun(f"several runs begin with {name}: {', '.join(run.id for run in found)}")
+        if not found:
+            raise UnknownRun(f"there is no run {name} in {self.path}")
+        return found[0].id
+
+    def private(self, run: str) -> Path:
+        """What the run keeps for itself, beside the files of its run folder."""
+        return self.path / "runs" / run / ".private"
+
+    def folder(self, state: RunState) -> Path:
+        return Path(state.settings.logs_dir or self.path / "runs" / state.created.id)
+
+    def own(self, run: str) -> AbstractContextManager[None]:
+        return locks.hold(self._lock(run), str(os.getpid()), lambda pid: f"the run {run} is live, in process {pid}")
+
+    def occupy(self, workdir: str, run: str) -> AbstractContextManager[None]:
+        def refusal(other: str) -> str:
+            return f"the run {other} is live in {workdir}; wait for it, or give this one its own files with --worktree"
+
+        name = hashlib.sha256(os.fsencode(workdir)).hexdigest()[:32]
+        return locks.hold(self.path / "locks" / f"workdir-{name}", run, refusal)
+
+    def is_owned(self, run: str) -> bool:
+        return locks.is_held(self._lock(run))
+
+    def _lock(self, run: str) -> Path:
+        return self.path / "locks" / f"run-{run}"
+
+    def report(self, name: str) -> Report:
+        """How a run stands. Any process may ask."""
+        run = self.find(name)
+        was_owned = self.is_owned(run)
+        state = read_state(self.store, run)
+        return report_of(state, self.folder(state), owned=was_owned or self.is_owned(run))

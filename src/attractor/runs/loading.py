@@ -1,0 +1,31 @@
+"""Loading pipelines, with whatever the user has added to the language."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from attractor.config import read_text
+from attractor.graph.build import FileReader
+from attractor.graph.lint import Rule
+from attractor.graph.load import Loader, Transform
+from attractor.graph.source import Diagnostic
+
+if TYPE_CHECKING:
+    from attractor.engine.handlers.registry import CustomHandler
+
+
+class Extensions(Struct, frozen=True, kw_only=True):
+    handlers: "Mapping[str, CustomHandler]" = {}
+    """By the `type` that a stage gives."""
+    transforms: Sequence[Transform] = ()
+    rules: Sequence[Rule] = ()
+
+    def loader(self, read: FileReader = read_text) -> Loader:
+        return Loader(read, self.transforms, self.rules, tuple(self.handlers))
+
+
+def validate(file: str | Path) -> list[Diagnostic]:
+    """Everything that is wrong with a pipeline, or looks it. One with an `error` cannot run."""
+    return Extensions().loader().check(str(file))

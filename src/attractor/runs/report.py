@@ -1,0 +1,87 @@
+"""How a run stands, as users are told it."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from attractor.graph.words import is_failure
+from attractor.journal.records import ENDINGS, RunStopped, Status
+from attractor.journal.state import RunState, Tally
+
+
+class Report(Struct, kw_only=True):
+    id: str
+    name: str
+    goal: str
+    status: Status
+    error: str | None
+    """Why it failed or paused."""
+    completed_nodes: list[str]
+    """In order, every visit. A visit's retries are one entry."""
+    unresolved: list[str]
+    """The stages whose last visit failed."""
+    current_node: str | None
+    cost_usd: float
+    unconfirmed_usd: float
+    """The most that calls which never reported back can have cost. It counts toward the budget."""
+    max_budget_usd: float
+    steps: int
+    duration: float
+    """In seconds, not counting pauses."""
+    stages: dict[str, Tally]
+    models: dict[str, Tally]
+    files_changed: list[str] | None
+    """None outside a git repository, and until the run stops."""
+    last_output: str
+    """What the stage that failed the run, or else the last one, had to say."""
+    warnings: list[str]
+    scripted: bool
+    next_command: str | None
+    workdir: str
+    folder: str
+    context: dict[str, Any]
+
+
+def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
+    created, main = state.created, state.main
+    status = "interrupted" if state.status == "running" and not owned else state.status
+    stop = state.stop or RunStopped(status)
+    last = next((visit.outcome for visit in reversed(main.recent)), None)
+    resumable = status not in (*ENDINGS, "running")
+    return Report(
+        id=created.id,
+        name=created.name,
+        goal=created.goal,
+        status=status,
+        error=stop.error or None,
+        completed_nodes=state.completed,
+        unresolved=_unresolved(state),
+        current_node=main.visit.name if main.visit else None,
+        cost_usd=round(state.cost_usd, 6),
+        unconfirmed_usd=round(state.unconfirmed_usd + (not owned) * sum(c.usd for c in state.reserved.values()), 6),
+        max_budget_usd=state.settings.max_budget_usd,
+        steps=state.steps,
+        duration=round(state.clock(time.time() if status == "running" else state.updated), 3),
+        stages=dict(state.stages),
+        models=dict(state.models),
+        files_changed=stop.files_changed,
+        last_output="\n".join(filter(None, (last.output, last.stderr))) if last else "",
+        warnings=[*state.warnings, *stop.remarks],
+        scripted=bool(state.settings.script),
+        next_command=f"attractor resume {created.id} {stop.resume_with}".strip() if resumable else None,
+        workdir=created.workdir,
+        folder=str(folder),
+        context=main.context,
+    )
+
+
+def _unresolved(state: RunState) -> list[str]:
+    failed = (
+        visit.name
+        for lane in state.lanes.values()
+        for visit in lane.finished.values()
+        if visit.outcome and is_failure(visit.outcome.status) and not visit.outcome.carried_from
+    )
+    return list(dict.fromkeys(failed))

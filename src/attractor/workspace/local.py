@@ -1,0 +1,122 @@
+"""A workspace on this machine: files kept inside its roots, and commands kept away from secrets."""
+
+import os
+import stat
+import tempfile
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from attractor.errors import AttractorError
+from attractor.workspace.capture import Capture
+from attractor.workspace.processes import Processes, bash
+from attractor.workspace.secrets import Secrets
+
+MAX_FILE_BYTES = 50 * 1024 * 1024
+
+
+class WorkspaceError(AttractorError):
+    """Something that the workspace does not allow or cannot do."""
+
+
+class CommandResult(Struct, frozen=True):
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    """None if the command ran out of time."""
+    seconds: float
+
+    @property
+    def output(self) -> str:
+        return "\n".join(text.rstrip("\n") for text in (self.stdout, self.stderr) if text.strip())
+
+
+class Workspace:
+    def __init__(self, root: str | Path, *, scratch: Path | None = None, secrets: Secrets | None = None) -> None:
+        """`scratch` is a second place that file tools may use, where long output is saved."""
+        self.root = Path(root).resolve()
+        self.secrets = secrets or Secrets(os.environ)
+        self.processes = Processes()
+        self.uses = 0
+        """Counts the writes and commands, so that a caller can tell when no file can have changed."""
+        self._scratch = scratch and scratch.resolve()
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+
+    def scratch(self) -> Path:
+        if self._scratch is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="attractor-")
+            self._scratch = Path(self._temporary.name).resolve()
+        return self._scratch
+
+    def resolve(self, path: str | Path, *, writing: bool = False) -> Path:
+        """The real path, with links followed, if it is one that file tools may use."""
+        real = Path(os.path.realpath(self.root / path))
+        root = next((root for root in (self.root, self._scratch) if root and real.is_relative_to(root)), None)
+        if root is None:
+            raise WorkspaceError(f"{path} is outside the working directory, {self.root}")
+        if ".git" in (part.lower() for part in real.relative_to(root).parts):
+            raise WorkspaceError(f"{path} is inside .git, which file tools leave alone; use git commands")
+        return real
+
+    def read_bytes(self, path: str | Path) -> bytes:
+        """A file's exact contents, not redacted."""
+        real = self.resolve(path)
+        status = real.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise WorkspaceError(f"{path} is not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise WorkspaceError(f"{path} is over {MAX_FILE_BYTES >> 20} MB; use grep, or head and tail in a shell")
+        return real.read_bytes()
+
+    def write_bytes(self, path: str | Path, data: bytes) -> None:
+        """Replace a file in one step, keeping its mode. It is on disk before the journal can say so."""
+        real = self.resolve(path, writing=True)
+        real.parent.mkdir(parents=True, exist_ok=True)
+        self.uses += 1
+        partial = real.with_name(f".{real.name[:100]}.attractor-partial")
+        partial.unlink(missing_ok=True)
+        try:
+            with open(partial, "xb") as file:
+                if real.exists():
+                    os.fchmod(file.fileno(), stat.S_IMODE(real.stat().st_mode))
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, real)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    async def run(
+        self,
+        command: str,
+        *,
+        timeout: float | None,
+        env: Mapping[str, str] | None = None,
+        pass_env: Collection[str] = (),
+        stdin: bytes | None = None,
+    ) -> CommandResult:
+        """Run a command with bash. It sees no secrets but those in `pass_env`, and its output shows none."""
+        self.uses += 1
+        out, err = Capture(self.secrets, self.scratch), Capture(self.secrets, self.scratch)
+        began = time.monotonic()
+        try:
+            code = await self.processes.run(
+                [bash(), "-c", command, "bash"],
+                cwd=self.root,
+                env=self.secrets.environment(pass_env) | dict(env or {}),
+                timeout=timeout,
+                stdout=out.feed,
+                stderr=err.feed,
+                stdin=stdin,
+            )
+        finally:
+            stdout, stderr = out.finish(), err.finish()
+        return CommandResult(stdout, stderr, code, time.monotonic() - began)
+
+    async def close(self) -> None:
+        """End whatever commands have left running."""
+        await self.processes.close()
+        if self._temporary:
+            self._temporary.cleanup()
