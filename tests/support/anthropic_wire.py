@@ -56,3 +56,8 @@ def events(seen, reply):
     stop = {"length": "max_tokens", "refusal": "refusal"}.get(reply.stop, "tool_use" if reply.calls else "end_turn")
     ending = {"delta": {"stop_reason": stop, "stop_sequence": None}, "usage": {"output_tokens": reply.output_tokens}}
     return [*found, {"type": "message_delta", **ending}, {"type": "message_stop"}]
+
+
+def frames(seen, reply):
+    found = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(seen, reply)]
+    return found[:-2] if reply.broken else found

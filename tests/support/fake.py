@@ -1,14 +1,21 @@
 """A model provider on loopback. It is the only thing that the tests fake."""
 
 import json
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-from tests.support import anthropic_wire
+from importlib import import_module
 
 KEY = "sk-dummy-key-for-tests"
+PROTOCOLS = {
+    "/messages": "anthropic",
+    "/responses": "openai",
+    "enerateContent": "gemini",
+    "/chat/completions": "compat",
+}
+"""By a piece of the path. The module `<protocol>_wire` has `read(seen)`, `frames(seen, reply)` and `whole(seen, reply)`."""
 
 
 @dataclass
@@ -21,15 +28,19 @@ class Reply:
     stop: str = ""  # "length" or "refusal"; otherwise it follows from the calls
     input_tokens: int = 100
     output_tokens: int = 20
+    cached_tokens: int = 0  # Of the input tokens.
     delay: float = 0
     broken: bool = False  # The stream ends before its last events.
 
 
 @dataclass
 class Fault:
+    """An exact HTTP reply. It need not be an error: a recording is played in this way."""
+
     status: int
     body: dict | str = field(default_factory=lambda: {"error": {"type": "api_error", "message": "it broke"}})
     headers: dict = field(default_factory=dict)
+    content_type: str = "application/json"
 
 
 def call(tool, /, **arguments):
@@ -56,6 +67,7 @@ class Seen:
     tools: list = field(default_factory=list)
     turn: int = 0  # How many replies the conversation holds.
     max_tokens: int | None = None
+    streamed: bool = True
 
     @property
     def prompt(self):
@@ -79,6 +91,12 @@ class FakeProvider:
     def env(self):
         return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.url}
 
+    @property
+    def every_env(self):
+        """The variables of all three hosted providers."""
+        openai = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{self.url}/v1"}
+        return self.env | openai | {"GEMINI_API_KEY": KEY, "GEMINI_BASE_URL": self.url}
+
     def queue(self, *replies):
         """Each is a `Reply`, a `Fault`, text, or a list of them."""
         for reply in replies:
@@ -100,8 +118,6 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def handle_error(self, request, client_address):
-        import sys
-
         if not isinstance(sys.exception(), ConnectionError):  # Tests kill their clients.
             super().handle_error(request, client_address)
 
@@ -112,16 +128,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        seen = Seen("anthropic", self.path, {name.lower(): value for name, value in self.headers.items()}, body)
-        anthropic_wire.read(seen)
+        protocol = next(name for piece, name in PROTOCOLS.items() if piece in self.path)
+        wire = import_module(f"tests.support.{protocol}_wire")
+        seen = Seen(protocol, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
+        wire.read(seen)
         reply = self.server.fake.answer(seen)
         if isinstance(reply, Fault):
             text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
-            return self.send(reply.status, "application/json", text, reply.headers)
+            return self.send(reply.status, reply.content_type, text, reply.headers)
         time.sleep(reply.delay)
-        events = anthropic_wire.events(seen, reply)
-        frames = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events]
-        return self.send(200, "text/event-stream", "".join(frames[:-2] if reply.broken else frames), {})
+        if not seen.streamed:
+            return self.send(200, "application/json", json.dumps(wire.whole(seen, reply)), {})
+        return self.send(200, "text/event-stream", "".join(wire.frames(seen, reply)), {})
 
     def send(self, status, content_type, text, headers):
         data = text.encode()

@@ -156,7 +156,7 @@ class Session:
 
     async def _answer(self, call: ToolCall) -> None:
         if refusal := self._refusal(call):
-            self.recorder.record(ToolFinished(ToolResult(call.id, refusal, is_error=True)))
+            self.recorder.record(ToolFinished(ToolResult(call.id, refusal, is_error=True, name=call.name)))
             return
         tool = self.tools[call.name]
         await self.recorder.commit(ToolStarted(call.id))
@@ -164,7 +164,9 @@ class Session:
             text, failed = await tool.call(call.arguments, self.toolbox), False
         except (AttractorError, OSError, ValueError) as error:
             text, failed = str(error), True
-        self.recorder.record(ToolFinished(ToolResult(call.id, shorten(text, tool.max_characters), failed)))
+        self.recorder.record(
+            ToolFinished(ToolResult(call.id, shorten(text, tool.max_characters), failed, name=call.name))
+        )
 
     def _refusal(self, call: ToolCall) -> str | None:
         """Why the call must not be run, if it must not."""

@@ -18,13 +18,30 @@ class ToolDefinition(Struct, frozen=True):
     """A JSON Schema whose root is an object."""
 
 
+class ToolChoice(Struct, frozen=True):
+    mode: Literal["auto", "none", "required", "named"] = "auto"
+    tool_name: str = ""
+
+
+class ResponseFormat(Struct, frozen=True):
+    type: Literal["text", "json", "json_schema"] = "text"
+    json_schema: Json = {}
+    strict: bool = False
+
+
 class Request(Struct, frozen=True):
     model: str
     messages: Sequence[Message]
     provider: str | None = None
     tools: Sequence[ToolDefinition] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    response_format: ResponseFormat = ResponseFormat()
+    temperature: float | None = None
+    top_p: float | None = None
     max_tokens: int | None = None
+    stop_sequences: Sequence[str] = ()
     reasoning_effort: str | None = None
+    """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. A model gets the nearest that it has."""
     provider_options: dict[str, Json] = {}
     """Fields added to the request's body, under the name of the provider that they are for."""
     tags: dict[str, str] = {}
@@ -54,6 +71,13 @@ class FinishReason(Struct, frozen=True, omit_defaults=True, gc=False):
     """The provider's own word."""
 
 
+class RateLimitInfo(Struct, frozen=True, omit_defaults=True, gc=False):
+    requests_remaining: int | None = None
+    requests_limit: int | None = None
+    tokens_remaining: int | None = None
+    tokens_limit: int | None = None
+
+
 class Response(Struct, frozen=True, omit_defaults=True):
     id: str
     model: str
@@ -61,6 +85,9 @@ class Response(Struct, frozen=True, omit_defaults=True):
     message: Message
     finish_reason: FinishReason
     usage: Usage
+    warnings: Sequence[str] = ()
+    """What was left out of the request, or changed, because the model does not take it."""
+    rate_limit: RateLimitInfo | None = None
 
     @property
     def text(self) -> str:

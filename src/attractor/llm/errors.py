@@ -13,6 +13,26 @@ class ConfigurationError(SDKError):
     pass
 
 
+class UnsupportedToolChoiceError(SDKError):
+    pass
+
+
+class UnsupportedContentError(SDKError):
+    """The request has a kind of content, such as audio, that its provider does not take."""
+
+
+class AbortError(SDKError):
+    pass
+
+
+class NoObjectGeneratedError(SDKError):
+    """The reply is not JSON that fits the schema."""
+
+    def __init__(self, message: str, text: str) -> None:
+        super().__init__(message)
+        self.text = text
+
+
 class NetworkError(SDKError):
     """The provider could not be reached, so nothing was sent."""
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from attractor.llm import errors
+from attractor.llm.calls import RateLimitInfo
 from attractor.llm.errors import ProviderError
 
 _BY_TEXT: tuple[tuple[re.Pattern[str], type[ProviderError]], ...] = (
@@ -55,3 +56,13 @@ def provider_error(provider: str, status: int, body: str, headers: Mapping[str, 
     if re.fullmatch(r"\d+(\.\d+)?", seconds := headers.get("retry-after", "")):
         error.retry_after = float(seconds)
     return error
+
+
+def rate_limit(headers: Mapping[str, str]) -> RateLimitInfo | None:
+    found: dict[str, int] = {}
+    for field in RateLimitInfo.__struct_fields__:
+        what, which = field.split("_")
+        text = headers.get(f"anthropic-ratelimit-{what}-{which}") or headers.get(f"x-ratelimit-{which}-{what}", "")
+        if text.isdecimal():
+            found[field] = int(text)
+    return RateLimitInfo(**found) if found else None

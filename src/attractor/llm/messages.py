@@ -1,9 +1,11 @@
 """Messages and their parts, the same for every provider."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
@@ -37,6 +39,54 @@ class Opaque(_Part, frozen=True, tag="opaque"):
     """A block that only its provider understands, such as a server-side search. All of it is in `native`."""
 
 
+class _Media(_Part, frozen=True):
+    """Has either `data` or a `url`."""
+
+    data: bytes | None = None
+    media_type: str = ""
+    url: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.data is None) == (self.url is None):
+            raise ValueError(f"give {type(self).__name__} either data or a url")
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        from mimetypes import guess_type
+
+        return cls(Path(path).expanduser().read_bytes(), guess_type(path)[0] or "")
+
+    @property
+    def mime(self) -> str:
+        """The media type: as given, or by the URL's ending, or the usual one."""
+        from mimetypes import guess_type
+
+        return self.media_type or guess_type((self.url or "").partition("?")[0])[0] or _USUAL_TYPES[type(self)]
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.data or b"").decode()
+
+    @property
+    def as_url(self) -> str:
+        return self.url or f"data:{self.mime};base64,{self.base64}"
+
+
+class Image(_Media, frozen=True, tag="image"):
+    detail: Literal["auto", "low", "high"] = "auto"
+
+
+class Audio(_Media, frozen=True, tag="audio"):
+    pass
+
+
+class Document(_Media, frozen=True, tag="document"):
+    file_name: str = "document.pdf"
+
+
+_USUAL_TYPES: dict[type, str] = {Image: "image/png", Audio: "audio/wav", Document: "application/pdf"}
+
+
 class ToolCall(_Part, frozen=True, tag="tool_call"):
     id: str
     name: str
@@ -49,9 +99,12 @@ class ToolResult(_Part, frozen=True, tag="tool_result"):
     tool_call_id: str
     content: str
     is_error: bool = False
+    images: Sequence[Image] = ()
+    name: str = ""
+    """The tool's. Gemini matches results by it; where it is missing, the adapter looks for the call."""
 
 
-Part = Text | Thinking | Opaque | ToolCall | ToolResult
+Part = Text | Image | Audio | Document | Thinking | Opaque | ToolCall | ToolResult
 
 
 class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, dict=True):

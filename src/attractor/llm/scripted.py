@@ -11,6 +11,7 @@ from attractor.llm.adapters.base import ProviderAdapter
 from attractor.llm.calls import FinishReason, Request
 from attractor.llm.client import Client
 from attractor.llm.errors import ConfigurationError
+from attractor.llm.families import Family
 from attractor.llm.messages import Json, Part, Text, ToolCall
 from attractor.llm.streaming import Assembler, StreamEvent
 
@@ -73,6 +74,9 @@ class ScriptedAdapter:
         reply.finish(FinishReason("stop"))
         for event in reply.drain():
             yield event
+
+    def family(self, model: str) -> Family:
+        return Family()
 
     async def close(self) -> None:
         pass

@@ -1,13 +1,13 @@
 """Stream events, and the assembler with which every adapter turns pieces into events and a response."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import StrEnum
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from attractor.llm.calls import FinishReason, Response, Usage
+from attractor.llm.calls import FinishReason, RateLimitInfo, Response, Usage
 from attractor.llm.messages import Json, Message, Part, Role, Text, Thinking, ToolCall
 
 
@@ -22,6 +22,8 @@ class StreamEventType(StrEnum):
     TOOL_CALL_START = "tool_call_start"
     TOOL_CALL_DELTA = "tool_call_delta"
     TOOL_CALL_END = "tool_call_end"
+    STEP_FINISH = "step_finish"
+    """Between the replies of a tool loop."""
     FINISH = "finish"
 
 
@@ -33,7 +35,7 @@ class StreamEvent(Struct, omit_defaults=True, repr_omit_defaults=True, gc=False)
     tool_call: ToolCall | None = None
     """On a tool call's start, without arguments, and on its end."""
     response: Response | None = None
-    """On `FINISH`."""
+    """On `FINISH` and `STEP_FINISH`."""
 
 
 _E = StreamEventType
@@ -52,6 +54,8 @@ class Assembler:
         self.model = model
         self.id = ""
         self.usage = Usage()
+        self.warnings: Sequence[str] = ()
+        self.rate_limit: RateLimitInfo | None = None
         self.finish_reason: FinishReason | None = None
         """None until the provider has said that the reply is whole."""
         self.events = [StreamEvent(_E.STREAM_START)]
@@ -87,6 +91,9 @@ class Assembler:
         part = self.part(key)
         self.parts[self.unfinished[key][0]] = replace(part, native=(part.native or {}) | native)
 
+    def written(self, key: Hashable) -> str:
+        return "".join(self.unfinished[key][2])
+
     def close(self, key: Hashable) -> None:
         index, _, pieces = self.unfinished.pop(key)
         part, text = self.parts[index], "".join(pieces)
@@ -112,5 +119,7 @@ class Assembler:
         message = Message(Role.ASSISTANT, self.parts, self.provider)
         if reason.reason == "stop" and message.tool_calls:
             reason = FinishReason("tool_calls", reason.raw)
-        response = Response(self.id, self.model, self.provider, message, reason, self.usage)
+        response = Response(
+            self.id, self.model, self.provider, message, reason, self.usage, self.warnings, self.rate_limit
+        )
         self.events.append(StreamEvent(_E.FINISH, response=response))

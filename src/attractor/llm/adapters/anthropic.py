@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from attractor.llm.adapters.base import ErrorInReply, HttpAdapter, Reader
+from attractor.llm.adapters.base import ErrorInReply, HttpAdapter, Prepared, Reader
 from attractor.llm.calls import Finish, FinishReason, Request, Usage
 from attractor.llm.messages import Json, Message, Opaque, Part, Role, Text, Thinking, ToolCall, ToolResult
 
@@ -132,7 +132,7 @@ class AnthropicAdapter(HttpAdapter):
     price_list = "anthropic"
     reader = _Reader
 
-    def prepare(self, request: Request) -> tuple[str, dict[str, str], Json]:
+    def prepare(self, request: Request) -> Prepared:
         body: Json = {
             "model": request.model,
             "max_tokens": request.max_tokens or 32_000,
@@ -151,7 +151,7 @@ class AnthropicAdapter(HttpAdapter):
             body["output_config"] = {"effort": request.reasoning_effort}
         body["messages"] = self.history(request.messages)
         headers = {"x-api-key": self.api_key, "anthropic-version": "2023-06-01"}
-        return "/v1/messages", headers, body | request.provider_options.get(self.name, {})
+        return Prepared("/v1/messages", headers, body)
 
     def translate(self, message: Message) -> list[Json]:
         blocks = [block for part in message.content if (block := _block(part))]

@@ -1,8 +1,8 @@
 """What an adapter is, and all that the HTTP ones share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Protocol, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from attractor.llm.calls import Request
 from attractor.llm.errors import ProviderError, StreamError
-from attractor.llm.faults import provider_error
+from attractor.llm.families import Family, family_of
+from attractor.llm.faults import provider_error, rate_limit
 from attractor.llm.messages import Json, Message, Opaque, Thinking
 from attractor.llm.sse import SSEReader
 from attractor.llm.streaming import Assembler, StreamEvent
@@ -29,6 +30,8 @@ class ProviderAdapter(Protocol):
         """The reply's events, the last of which is `FINISH`. A fault is raised."""
         ...
 
+    def family(self, model: str) -> Family: ...
+
     async def close(self) -> None: ...
 
 
@@ -39,6 +42,13 @@ class Timeouts(Struct, frozen=True):
     silence: float = 600
     """A model can think for minutes without sending a byte."""
     total: float | None = None
+
+
+class Prepared(Struct):
+    path: str
+    headers: dict[str, str]
+    body: Json
+    warnings: list[str] = []
 
 
 class ErrorInReply(Exception):
@@ -61,6 +71,9 @@ class HttpAdapter(ABC):
     protocol: ClassVar[str]
     default_base_url: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    families: ClassVar[Sequence[Family]] = ()
+    own_options: ClassVar[Sequence[str]] = ()
+    """The provider options that the adapter reads itself, which are not part of the body."""
     default_model: str
     price_list: str
 
@@ -81,12 +94,19 @@ class HttpAdapter(ABC):
         self._transport: Transport | None = None
 
     @abstractmethod
-    def prepare(self, request: Request) -> tuple[str, dict[str, str], Json]:
-        """The path, headers and body to post."""
+    def prepare(self, request: Request) -> Prepared:
+        """What to post. The request's `provider_options` are merged into the body afterwards."""
 
     @abstractmethod
     def translate(self, message: Message) -> list[Json]:
         """The items that stand for a message in the provider's list."""
+
+    def family(self, model: str) -> Family:
+        return family_of(model, self.families)
+
+    def options(self, request: Request) -> Json:
+        """The request's options for this provider, under its name or its protocol's."""
+        return request.provider_options.get(self.name) or request.provider_options.get(self.protocol, {})
 
     def history(self, messages: Iterable[Message]) -> list[Raw]:
         items: list[Raw] = []
@@ -99,12 +119,16 @@ class HttpAdapter(ABC):
         return items
 
     async def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
-        path, headers, body = self.prepare(request)
+        prepared = self.prepare(request)
+        extra = {name: value for name, value in self.options(request).items() if name not in self.own_options}
+        body = msgspec.json.encode(_merged(prepared.body, extra))
         reader = self.reader(self.name, request.model)
-        sent = msgspec.json.encode(body)
-        async with self.transport.post(self.base_url + path, self.default_headers | headers, sent) as reply:
+        reader.warnings = tuple(prepared.warnings)
+        headers = prepared.headers | self.default_headers
+        async with self.transport.post(self.base_url + prepared.path, headers, body) as reply:
             if reply.status != 200:
                 raise self._error(reply.status, await reply.read(), reply.headers)
+            reader.rate_limit = rate_limit(reply.headers)
             try:
                 if reply.content_type == "text/event-stream":
                     frames = SSEReader()
@@ -142,6 +166,19 @@ class HttpAdapter(ABC):
     async def close(self) -> None:
         if self._transport:
             await self._transport.close()
+
+
+def _merged(body: Json, extra: Json) -> Json:
+    """Objects are merged all the way down, and null removes a field."""
+    merged = dict(body)
+    for name, value in extra.items():
+        if value is None:
+            merged.pop(name, None)
+        elif isinstance(value, dict) and isinstance(body.get(name), dict):
+            merged[name] = _merged(body[name], cast("Json", value))
+        else:
+            merged[name] = value
+    return merged
 
 
 def _portable(message: Message) -> Message:
