@@ -1,6 +1,7 @@
 """Where Attractor keeps things, and how it reads the files that people write for it."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TypeVar
@@ -52,7 +53,10 @@ def parse_toml(text: str, shape: type[T], origin: str | Path) -> T:
     try:
         return msgspec.convert(tomllib.loads(text), shape)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise AttractorError(f"{origin}: {error}") from error
+        # A fault further in ends with its path, and these are not the keys that belong there.
+        stray_key = re.fullmatch("Object contains unknown field `[^`]*`", str(error))
+        keys = ", ".join(getattr(shape, "__struct_encode_fields__", ()))
+        raise AttractorError(f"{origin}: {error}" + f"; the file can set: {keys}" * bool(stray_key)) from error
 
 
 def read_config(path: Path, shape: type[T]) -> T:

@@ -2,11 +2,12 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 
 import click
 
-from attractor.cli.output import say
+from attractor.cli.output import abandon, say
 from attractor.cli.progress import Progress
 from attractor.cli.summary import print_report
 from attractor.journal.store import StoreError
@@ -23,7 +24,10 @@ def attend(action: Callable[[Runner], Awaitable[Report]], *, as_json: bool, verb
         say(err=True)
     elif report.next_command:
         say(f"{report.status}: {report.error or 'by a signal'}\nto continue: {report.next_command}", err=True)
-    print_report(report, as_json)
+    try:
+        print_report(report, as_json)
+    except BrokenPipeError:
+        abandon(sys.stdout)
     return EXIT_CODES.get(report.status, 0)
 
 

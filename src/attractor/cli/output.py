@@ -2,10 +2,15 @@
 
 import os
 import re
+import sys
+from typing import TextIO
 
 import click
 
-_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # Whole sequences, so that they leave no litter.
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -19,7 +24,18 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
     text = inert(text)
     if colour and not os.environ.get("NO_COLOR"):
         text = click.style(text, dim=True) if colour == "dim" else click.style(text, fg=colour)
-    click.echo(text, err=err)
+    try:
+        click.echo(text, err=err)
+    except OSError:
+        if not err:
+            raise
+        abandon(sys.stderr)
+
+
+def abandon(stream: TextIO) -> None:
+    """Send a stream that nobody reads to nowhere, or Python's last flush of it would change the exit code."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def say_json(value: object) -> None:

@@ -6,9 +6,9 @@ import time
 from typing import TYPE_CHECKING
 
 from attractor.cli.narration import Activity, Narrator
-from attractor.cli.output import inert, money, say, span
+from attractor.cli.output import inert, money, one_line, say, span
 from attractor.engine.run import Run
-from attractor.journal.records import Record, RunStarted, RunStopped
+from attractor.journal.records import Record, RunStarted, RunStopped, StageStarted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -20,6 +20,7 @@ _MOST_LANES = 10
 class Progress:
     def __init__(self, run: Run, verbose: bool) -> None:
         self.state = run.state
+        self.load = run.services.load
         self.narrator = Narrator(verbose)
         self.live: Live | None = None
         self.resumed = self.state.steps > 0
@@ -63,6 +64,12 @@ class Progress:
             self.live.stop()
             self.live = None
 
+    def command(self, start: StageStarted) -> str:
+        """What a tool stage runs, as the pipeline has it."""
+        lane = self.state.lanes.get(start.lane)
+        stage = self.load(lane.file).stages.get(start.stage) if lane and start.kind == "tool" else None
+        return one_line(stage.tool_command or "") if stage else ""
+
     def view(self) -> "RenderableType":
         from rich.text import Text
 
@@ -72,7 +79,8 @@ class Progress:
         view = Text(no_wrap=True, overflow="ellipsis")
         for activity in active[:_MOST_LANES]:
             view.append(f"{spinner} {inert(activity.start.stage)}", "bold cyan")
-            view.append(f"  {span(now - activity.start.at)}  {inert(activity.doing)}\n")
+            doing = activity.doing or self.command(activity.start)
+            view.append(f"  {span(now - activity.start.at)}  {inert(doing)}\n")
         more = f" · {len(active) - _MOST_LANES} more lanes" * (len(active) > _MOST_LANES)
         spend = f"{money(state.cost_usd)} of {money(state.settings.max_budget_usd)}"
         return view.append(f"  {span(state.clock(now))} · step {state.steps} · {spend}{more}", "dim")

@@ -1,6 +1,9 @@
 """What a person is told when a run stops."""
 
-from textwrap import indent
+import shlex
+import shutil
+import sys
+from textwrap import fill, indent
 
 from attractor.cli.output import count, money, one_line, say, say_json, span, table
 from attractor.runs.report import Report
@@ -9,6 +12,7 @@ _COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
 _MOST_LISTED = 20
 _MOST_IN_PATH = 40
 _TAIL_LINES = 15
+_MARGIN = 11
 
 
 def print_report(report: Report, as_json: bool) -> None:
@@ -22,7 +26,7 @@ def print_report(report: Report, as_json: bool) -> None:
     say(f"{report.status.upper()}  {report.name}  ({facts})", _COLOURS.get(report.status, "yellow"))
     for title, text in _sections(report):
         if text:
-            say(f"{title:<11}{indent(text, ' ' * 11).lstrip()}")
+            say(f"{title:<{_MARGIN}}{indent(text, ' ' * _MARGIN).lstrip()}")
 
 
 def _sections(report: Report) -> list[tuple[str, str]]:
@@ -30,23 +34,29 @@ def _sections(report: Report) -> list[tuple[str, str]]:
     files = report.files_changed
     unconfirmed = f"up to {money(report.unconfirmed_usd)} more, for calls that never reported back"
     return [
-        ("Why", report.error or ""),
+        ("Why", _fitted(report.error or "")),
         ("Output", _tail(report.last_output) if failed and report.last_output not in (report.error or "") else ""),
-        ("Path", _path(report.completed_nodes)),
+        ("Path", _fitted(_path(report.completed_nodes))),
         ("At", report.current_node or "" if report.status in ("running", "paused", "interrupted") else ""),
         ("Unresolved", ", ".join(report.unresolved)),
         ("Cost", "" if report.scripted else _costs(report)),
         ("Also", unconfirmed if report.unconfirmed_usd else ""),
         ("Files", "" if files is None else _listed(files) or "none changed"),
-        ("Warnings", _listed(report.warnings)),
+        ("Warnings", _fitted(_listed(report.warnings))),
         ("Run", f"{report.id}  (prompts and replies: {report.folder})"),
         ("Next", report.next_command or _suggestion(report)),
     ]
 
 
-def _suggestion(report: Report) -> str:
-    import shlex
+def _fitted(prose: str) -> str:
+    """On a terminal, long lines break between words and keep to the margin."""
+    if not sys.stdout.isatty():
+        return prose
+    width = max(20, shutil.get_terminal_size().columns - _MARGIN)
+    return "\n".join(fill(line, width, break_long_words=False, break_on_hyphens=False) for line in prose.splitlines())
 
+
+def _suggestion(report: Report) -> str:
     if report.files_changed:
         return f"git -C {shlex.quote(report.workdir)} status"
     return f"attractor show {report.id} --json"

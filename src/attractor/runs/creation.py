@@ -54,6 +54,16 @@ def create(
     return created, pipeline, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
 
 
+def make_logs_dir(folder: Path) -> None:
+    """Refuse now a folder that cannot be made, or in which the run would write over someone else's manifest."""
+    if (folder / "manifest.json").exists() and not (folder / "checkpoint.json").exists():
+        raise AttractorError(f"{folder} has a manifest.json that is not a run's; give --logs-dir another folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise AttractorError(f"cannot make {folder}: {error.strerror}; give --logs-dir another folder") from error
+
+
 def _inputs(pipeline: Pipeline, goal: str | None, variables: Mapping[str, object]) -> dict[str, object]:
     given = {value_name(name): value for name, value in variables.items()}
     mirrored = {f"graph.{name}": text for name, (text, _) in pipeline.written.items() if name != "model_stylesheet"}

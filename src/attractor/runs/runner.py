@@ -16,7 +16,7 @@ from attractor.journal.records import ENDINGS, Settings, Warned
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
 from attractor.runs import services, settings
-from attractor.runs.creation import create
+from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions
@@ -77,6 +77,8 @@ class Runner:
         )
         given = services.assemble(created, created.settings, home.private(run), self.extensions, self.client, pipeline)
         with home.own(home.new_id(run)), home.occupy(created.workdir, run):
+            if created.settings.logs_dir:
+                make_logs_dir(Path(created.settings.logs_dir))
             journal = Journal.create(home.store, created)
             for warning in warnings:
                 journal.append(Warned(warning))
