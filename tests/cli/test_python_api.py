@@ -65,3 +65,9 @@ def test_an_unusable_logs_dir_is_refused_before_anything_runs(project, place):
     assert project.read("manifest.json") == "the project's own"
     for run_id in ("r", "again"):
         assert project.run(ECHO, logs_dir=project.folder / "logs", run_id=run_id).status == "completed"
+
+
+def test_a_new_logs_dir_inside_the_repository_is_not_counted_as_work(project):
+    project.commit()
+    paused = project.run(ECHO, logs_dir=project.workdir / "logs", max_steps=1)
+    assert attractor.resume(paused.id, max_steps=10).files_changed == []

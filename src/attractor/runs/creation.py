@@ -59,7 +59,10 @@ def make_logs_dir(folder: Path) -> None:
     if (folder / "manifest.json").exists() and not (folder / "checkpoint.json").exists():
         raise AttractorError(f"{folder} has a manifest.json that is not a run's; give --logs-dir another folder")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+            # Inside a repository, the logs would otherwise count as the run's work.
+            (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise AttractorError(f"cannot make {folder}: {error.strerror}; give --logs-dir another folder") from error
 
