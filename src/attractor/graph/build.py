@@ -27,7 +27,7 @@ INHERITED = {
 }
 """Graph attributes that are the default of a stage attribute."""
 
-_INCLUDE = re.compile(r"@(\S+[./]\S+)")
+_INCLUDE = re.compile(r"@(?=\S++\Z)(.+[./].+)")
 
 
 def build(digraph: Digraph, read: FileReader) -> tuple[Pipeline, list[Diagnostic]]:

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
+from attractor.graph.source import CURLY_QUOTES
 from attractor.graph.variables import Lookup, as_text
 from attractor.graph.words import outcome_word, plain_label
 
@@ -119,6 +120,8 @@ class _Parser:
         double, single, bare = (self.match(_VALUE) or self.fail("a value")).groups()
         if bare is not None and not bare.strip():
             self.fail('a value (the empty one is "")')
+        if bare and bare.startswith(CURLY_QUOTES):
+            raise ValueError(f"`{bare[:30]}` has curly quotes, where straight ones are needed")
         value = bare.strip() if bare else single if double is None else re.sub(r'\\(["\\])', r"\1", double)
         if symbol[1] in _ORDERINGS and _number(value) is None:
             raise ValueError(f"`{symbol[1]}` compares numbers, and `{value}` is not one")

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from attractor.graph.source import PipelineError, Source
+from attractor.graph.source import CURLY_QUOTES, PipelineError, Source
 
 MAX_NESTING = 100
 MAX_EDGES = 500_000
@@ -168,7 +168,8 @@ class _Parser:
         if name not in self.nodes:
             self.nodes[name] = Node(name, at, self.node_defaults, {})
         if len(self.scopes) > 1:
-            self.scopes[-1].members[name] = None
+            for scope in self.scopes[1:]:
+                scope.members[name] = None
         return name
 
     def subgraph(self) -> Subgraph:
@@ -189,7 +190,6 @@ class _Parser:
         self.body()
         self.scopes.pop()
         self.node_defaults, self.edge_defaults = outer
-        parent.members |= scope.members
         return scope
 
     def link(
@@ -238,6 +238,8 @@ class _Parser:
         token = self.tokens[self.at]
         if token in _NOT_NAMES:
             self.unexpected(wanted, "put text that is not a plain word in double quotes")
+        if not token.isascii() and token[0] not in '"<':
+            self.refuse_lookalikes(token)
         self.at += 1
         if token[0] not in '"<':
             return token
@@ -251,6 +253,15 @@ class _Parser:
             pieces.append(_unquote(self.tokens[self.at]))
             self.at += 1
         return "".join(pieces)
+
+    def refuse_lookalikes(self, word: str) -> None:
+        """Graphviz takes these for letters, which is never what was meant."""
+        if word.startswith(CURLY_QUOTES) or word.endswith(CURLY_QUOTES):
+            self.fail("a curly quote does not begin or end a string", 'write straight quotes: "..."')
+        if "\u2192" in word:
+            self.fail("`\u2192` is not an edge", "write `->`")
+        if not word.isprintable():
+            self.fail(f"{word[:40]!r} holds an invisible character", "type the word again, or put it in double quotes")
 
     def take(self, token: str) -> bool:
         found = self.tokens[self.at].lower() == token

@@ -12,6 +12,9 @@ from attractor.errors import AttractorError
 
 Severity = Literal["error", "warning", "info"]
 
+CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb")
+"""What a word processor makes of quotes."""
+
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _HTML = r"<(?:[^<>]++|<(?:[^<>]++|<(?:[^<>]++|<[^<>]*+>)*+>)*+>)*+>"
 # Wider than Graphviz's names, to take in 900s, a.b, gpt-5.2, summary:high and openai/gpt-5.

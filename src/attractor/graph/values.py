@@ -30,7 +30,7 @@ def whole(least: int) -> Callable[[str], int]:
 
 
 def number(text: str) -> float:
-    if not re.fullmatch(r"\s*-?(\d+\.?\d*|\.\d+)\s*", text) or math.isinf(float(text)):
+    if not re.fullmatch(r"\s*-?(\d++\.?\d*|\.\d+)\s*", text) or math.isinf(float(text)):
         raise ValueError("a number, such as 2 or 0.5")
     return float(text)
 

@@ -24,8 +24,9 @@ def find(values: Mapping[str, object], name: str) -> object:
     whole = find(values, head) if name.count(".") < 32 else None
     if isinstance(whole, dict):
         return cast("dict[str, object]", whole).get(field)
-    if isinstance(whole, list) and field.isdecimal() and int(field) < len(items := cast("list[object]", whole)):
-        return items[int(field)]
+    if isinstance(whole, list) and field.isdecimal() and len(field) < 10:
+        items = cast("list[object]", whole)
+        return items[int(field)] if int(field) < len(items) else None
     return None
 
 
