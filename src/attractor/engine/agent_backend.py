@@ -1,5 +1,6 @@
 """The built-in agent as a backend."""
 
+from itertools import takewhile
 from typing import Annotated, Any
 
 import msgspec
@@ -12,7 +13,7 @@ from attractor.engine.backend import Reply, Task, model_of
 from attractor.engine.budget import Meter
 from attractor.engine.run import Pause, StageFailure
 from attractor.llm.errors import ContentFilterError, ContextLengthError, NotFoundError, SDKError
-from attractor.llm.messages import Role
+from attractor.llm.messages import Role, ToolResult
 from attractor.llm.retry import RetryPolicy
 from attractor.llm.transcript import Transcript
 
@@ -59,6 +60,8 @@ class AgentBackend:
             raise Pause(f"`{stage.id}` could not call its model: {error}", mend) from error
         except SDKError as error:
             raise Pause(f"`{stage.id}` could not call its model: {error}") from error
+        if _last_report_was_refused(task.conversation.transcript):
+            task.report(None)
         unfinished = "" if result.success else _UNFINISHED.get(result.stopped, "the model stopped abnormally")
         return Reply(_closing_text(task.conversation.transcript), unfinished)
 
@@ -74,6 +77,15 @@ def _reporting_tool(task: Task) -> Tool:
         return "Recorded. Now give your final reply."
 
     return Tool(report_outcome, repeatable=True)
+
+
+def _last_report_was_refused(transcript: Transcript) -> bool:
+    refused: set[str] = set()
+    for message in takewhile(lambda message: message.role != Role.USER, reversed(transcript.messages)):
+        refused.update(part.tool_call_id for part in message.content if isinstance(part, ToolResult) and part.is_error)
+        if reports := [call for call in message.tool_calls if call.name == "report_outcome"]:
+            return reports[-1].id in refused
+    return False
 
 
 def _closing_text(transcript: Transcript) -> str:

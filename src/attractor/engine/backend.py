@@ -9,7 +9,10 @@ from attractor.engine.run import Step
 from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
 from attractor.journal.records import Outcome, Settings, Turn
-from attractor.llm.transcript import Entry, Transcript, UserInput
+from attractor.llm.messages import ToolResult
+from attractor.llm.transcript import Entry, ToolFinished, Transcript, UserInput
+
+_ABANDONED = "The task was stopped before this call finished. It may have done all, some or none of its work."
 
 
 class Reply(Struct, frozen=True):
@@ -52,10 +55,18 @@ class Task:
     def reported(self) -> Outcome | None:
         return msgspec.convert(self.step.visit.notes.get("verdict"), Outcome | None)
 
-    def report(self, verdict: Outcome) -> None:
+    @property
+    def tried_to_report(self) -> bool:
+        return "verdict" in self.step.visit.notes
+
+    def report(self, verdict: Outcome | None) -> None:
+        """None stands for a report that could not be read. It too replaces the one before."""
         self.step.note("verdict", msgspec.to_builtins(verdict))
 
     def say(self, text: str) -> None:
+        # A stage that was stopped can leave calls open on its thread. They are not this stage's to run.
+        for call in self.conversation.transcript.unanswered:
+            self.conversation.record(ToolFinished(ToolResult(call.id, _ABANDONED, is_error=True)))
         self.conversation.record(UserInput(text))
 
 

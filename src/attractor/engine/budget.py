@@ -38,7 +38,11 @@ class Meter:
         wanted = request.max_tokens or DEFAULT_MAX_TOKENS
         allowed, shortfall = await self._allowance(prompt_usd, token_usd, wanted)
         worst, call, streamed = prompt_usd + allowed * token_usd, run.state.length, 0
-        await run.before_effect(CallReserved(worst, lane=lane))
+        try:
+            await run.before_effect(CallReserved(worst, lane=lane))
+        except asyncio.CancelledError:
+            self._settle(CallSettled(call, model, error="stopped before it was sent", lane=lane))
+            raise
 
         def see(event: StreamEvent) -> None:
             nonlocal streamed
@@ -54,7 +58,7 @@ class Meter:
         except BaseException as error:
             if isinstance(error, ProviderError):
                 worst = min(worst, prompt_usd + streamed * token_usd) if error.status_code == 200 else 0
-            elif isinstance(error, NetworkError | ConfigurationError):
+            elif isinstance(error, NetworkError | ConfigurationError) and not streamed:
                 worst = 0
             self._settle(CallSettled(call, model, unconfirmed_usd=worst, error=str(error) or "stopped", lane=lane))
             raise

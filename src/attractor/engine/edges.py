@@ -1,8 +1,6 @@
 """Which edge an outcome takes out of a stage."""
 
-from collections.abc import Iterable
-
-from attractor.graph.conditions import Comparison
+from attractor.graph.conditions import Comparison, Condition, Junction
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.graph.variables import Lookup
 from attractor.graph.words import is_failure, owns_failure, plain_label
@@ -47,29 +45,44 @@ def handles(pipeline: Pipeline, stage: Stage, outcome: Outcome, lookup: Lookup) 
 
 
 def _matching(stage: Stage, outcome: Outcome, lookup: Lookup) -> list[Edge]:
+    def holds(condition: Condition, status: str) -> bool:
+        def value(key: str) -> object:
+            found = status if key == "outcome" else lookup(key)
+            if found == "partial_success" and key.rpartition(".")[2] == "outcome":
+                conditions = (edge.condition for edge in stage.edges if edge.condition)
+                return found if any(names(other, "partial_success") for other in conditions) else "success"
+            return found
+
+        return condition.holds(value)
+
     status = outcome.status
-    if status == "partial_success" and not any(test.value == status for test in _outcome_tests(stage)):
-        status = "success"
-
-    def value(key: str) -> object:
-        return status if key == "outcome" else lookup(key)
-
-    return [edge for edge in stage.edges if edge.condition and edge.condition.holds(value)]
+    matching = [edge for edge in stage.edges if edge.condition and holds(edge.condition, status)]
+    if status != "fail" and is_failure(status):
+        # `outcome!=fail` is the way for work that passed, so `retry` or `rejected` must not slip through it.
+        return [e for e in matching if e.condition and (names(e.condition, status) or holds(e.condition, "fail"))]
+    return matching
 
 
-def _outcome_tests(stage: Stage) -> Iterable[Comparison]:
-    conditions = (edge.condition for edge in stage.edges if edge.condition)
-    return (test for condition in conditions for test in condition.comparisons() if test.key == "outcome")
+def names(condition: Condition, status: str) -> bool:
+    """Whether the condition compares an outcome with this very word."""
+    return any(test.value == status and test.key.rpartition(".")[2] == "outcome" for test in condition.comparisons())
+
+
+def _asks_for_success(condition: Condition) -> bool:
+    if isinstance(condition, Junction):
+        return any(map(_asks_for_success, condition.terms))
+    return condition == Comparison("outcome", "=", "success")
 
 
 def _has_else_branch(stage: Stage) -> bool:
     """A plain edge beside `outcome=success` is the way for everything else."""
-    return any(test.operator == "=" and test.value == "success" for test in _outcome_tests(stage))
+    return any(_asks_for_success(edge.condition) for edge in stage.edges if edge.condition)
 
 
 def _mends(edge: Edge, outcome: Outcome) -> bool:
     """Whether the stage itself named this edge, and its label, such as "Fix", says that it is for failures."""
-    return owns_failure(edge.label) and plain_label(edge.label) == plain_label(outcome.preferred_label)
+    label = edge.label or edge.target
+    return owns_failure(label) and plain_label(label) == plain_label(outcome.preferred_label)
 
 
 def _heaviest(edges: list[Edge]) -> Edge:

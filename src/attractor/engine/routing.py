@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from attractor.engine.edges import choose_edge, handles
+from attractor.engine.edges import choose_edge, handles, names
 from attractor.engine.values import lookup_for
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.graph.words import is_failure, is_pass
@@ -100,6 +100,8 @@ def _unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage) -> Iterator[tuple
 def _satisfies(lane: Lane, gate: Stage, outcome: Outcome) -> bool:
     if gate.gate_condition is None:
         return is_pass(outcome.status)
+    if is_failure(outcome.status) and not names(gate.gate_condition, outcome.status):
+        return False  # The values that it tests may be left over from an earlier visit.
     own, lookup = {"outcome": outcome.status, "preferred_label": outcome.preferred_label}, lookup_for(lane)
     return gate.gate_condition.holds(lambda key: own[key] if key in own else lookup(key))
 

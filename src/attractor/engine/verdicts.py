@@ -19,6 +19,7 @@ MAX_STATUS_BYTES = 1_000_000
 _MARKS = re.compile(r"[*`]|(?<!\w)_+|_+(?!\w)|^[\s#+-]+")
 _VERDICT_LINE = re.compile(r"(?:final |overall )?(outcome|status|verdict)\s*:\s*(.+)", re.IGNORECASE)
 _AFTER_THE_WORD = re.compile(r"\s[-\u2013\u2014]|[.,;:(!\u2014]")
+_WORD = re.compile(r"\w+")
 _CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
@@ -56,13 +57,15 @@ def from_fields(given: Mapping[str, object], answers: Answers) -> Outcome:
         fields = msgspec.convert(verdict_fields(given), _Fields)
     except msgspec.ValidationError as error:
         raise Unclear(str(error)) from error
+    if _hints_at_failure(given) and is_pass(outcome_word(fields.outcome)):
+        raise Unclear("it gives both a pass and a failure")
     labels = {plain_label(label): label for label in answers.labels}
     label = labels.get(plain_label(fields.label or fields.outcome), "")
     status = _status(fields.outcome, answers, bool(label))
     if not is_failure(status):
         if labels and not label and (fields.label or (answers.needs_label and not fields.suggested_next_ids)):
             raise Unclear(f"`label` must be {_either(answers.labels)}")
-        if is_failure(outcome_word(plain_label(label))) and not answers.tests_outcome:
+        if is_failure(outcome_word(plain_label(label or fields.label))) and not answers.tests_outcome:
             status = "fail"  # It did its job, and its finding is "Reject".
     failed = is_failure(status)
     context = {value_name(key): value for key, value in fields.context.items()}
@@ -88,11 +91,24 @@ def _status(text: str, answers: Answers, has_label: bool) -> str:
     raise Unclear(f"`outcome` must be {_either(answers.outcomes)}")
 
 
+def _hints_at_failure(fields: Mapping[str, object]) -> bool:
+    """Whether an outcome, under any of its names, begins with a word of failure."""
+    outcomes = (verdict_fields({name: value}).get("outcome") for name, value in fields.items())
+    return any(is_failure(outcome_word(word[0])) for text in outcomes if (word := _WORD.search(str(text))))
+
+
 def _clear(fields: Mapping[str, object], answers: Answers) -> Outcome | None:
     try:
         return from_fields(fields, answers)
     except Unclear:
         return None
+
+
+def _from_object(fields: Mapping[str, object] | None, answers: Answers) -> Outcome | None:
+    """The object may be about something else, so it is `Unclear` only if it speaks of failure."""
+    if not fields:
+        return None
+    return from_fields(fields, answers) if _hints_at_failure(fields) else _clear(fields, answers)
 
 
 def _object(text: str) -> dict[str, object] | None:
@@ -108,29 +124,38 @@ def file_version(path: Path) -> list[int] | None:
 
 
 def read_status_file(path: Path, answers: Answers, secrets: Secrets) -> Outcome | None:
+    """Raises `Unclear` if the file speaks of failure without being a verdict."""
     if not path.is_file() or path.stat().st_size > MAX_STATUS_BYTES:
         return None
     fields = _object(secrets.redact(path.read_text(encoding="utf-8-sig", errors="replace")))
-    return _clear(fields, answers) if fields else None
+    return _from_object(fields, answers)
 
 
 def read_reply(text: str, answers: Answers) -> Outcome | None:
-    """By a closing JSON object; else by a line such as `OUTCOME: fail`; else by a last line that is a label."""
-    if (fields := closing_object(text)) and (verdict := _clear(fields, answers)):
+    """By a closing JSON object; else by a line such as `OUTCOME: fail`; else by a last line that is a label.
+
+    Raises `Unclear` if the reply speaks of failure without being a verdict, since that is more than saying nothing.
+    """
+    if verdict := _from_object(closing_object(text), answers):
         return verdict
     # Code blocks and quotations are what the model saw, not what it says.
     spoken = (line for line in _CODE_BLOCK.sub("", text).splitlines() if not line.lstrip().startswith(">"))
     lines = [line for line in (_MARKS.sub("", line[:300]).strip() for line in spoken) if line]
     said: list[Outcome | None] = []
+    doubted = False
     for number, line in enumerate(lines):
         # In the middle of a reply, "Status: ok" is more likely to be about something else.
         if (match := _VERDICT_LINE.match(line)) and (match[1].lower() != "status" or not 0 < number < len(lines) - 3):
             words = (match[2], _AFTER_THE_WORD.split(match[2])[0].strip(" \u2705\u274c"))
             extra = {"label": lines[-1]} if _names_label(lines[-1], answers) else {}
             said.append(next(filter(None, (_clear({"outcome": word} | extra, answers) for word in words)), None))
+            doubted |= _hints_at_failure({"outcome": match[2]})
     if said:
         agreed = len({verdict and (verdict.status, verdict.preferred_label) for verdict in said}) == 1
-        return said[-1] if agreed or _VERDICT_LINE.match(lines[-1]) else None
+        final = said[-1] if agreed or _VERDICT_LINE.match(lines[-1]) else None
+        if doubted and (final is None or not (agreed or is_failure(final.status))):
+            raise Unclear("its lines do not agree on a verdict")
+        return final
     last = lines[-1].rstrip(".") if lines else ""
     return _clear({"label": last}, answers) if _names_label(last, answers) else None
 

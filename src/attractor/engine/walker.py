@@ -4,6 +4,7 @@ It asks the lane's state what is left to do, so starting and resuming are the sa
 """
 
 import asyncio
+import contextlib
 
 from attractor.engine.routing import next_move, settle
 from attractor.engine.run import Pause, Run, StageFailure, Step
@@ -57,11 +58,13 @@ async def _attempt(step: Step) -> Outcome:
     try:
         if stage.timeout is None or stage.kind in _KEEP_THEIR_OWN_TIME:
             return await handler(step)
-        return await asyncio.wait_for(handler(step), stage.timeout - step.elapsed)
+        with contextlib.suppress(TimeoutError):
+            outcome = await asyncio.wait_for(handler(step), stage.timeout - step.elapsed)
+            if step.elapsed <= stage.timeout:  # A handler that blocks cannot be cut short.
+                return outcome
+        return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s")
     except StageFailure as failure:
         return Outcome("fail", failure_reason=str(failure))
-    except TimeoutError:
-        return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s")
     except StoreError:
         raise
     except (AttractorError, OSError) as fault:

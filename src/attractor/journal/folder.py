@@ -72,6 +72,8 @@ class RunFolder:
         if visit.prompts:
             _replace(f"{folder}/prompt.md", visit.prompts[0].encode())
         if (outcome := visit.outcome) is None:
+            for earlier in ("response.md", "output.txt", "status.json"):
+                Path(folder, earlier).unlink(missing_ok=True)
             return
         if visit.prompts:
             _replace(f"{folder}/response.md", outcome.output.encode())

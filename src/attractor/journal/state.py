@@ -81,13 +81,14 @@ class RunState:
 
     def _stage_started(self, record: records.StageStarted) -> None:
         lane = self.lanes[record.lane]
+        arrived_with = lane.outcome  # A restart must not turn a failure into a pass on its way to a diamond.
         if record.restart:
             lane.restart()
         name = lane.prefix + record.stage
         tally = self.stages[name]
         tally.attempts += 1
         self.steps += 1
-        visit = Visit(record, name, self.steps, tally.attempts, record.at - self.idle + record.delay, lane.outcome)
+        visit = Visit(record, name, self.steps, tally.attempts, record.at - self.idle + record.delay, arrived_with)
         if record.attempt > 1 and lane.visit:
             visit.spent_usd = lane.visit.spent_usd
         else:

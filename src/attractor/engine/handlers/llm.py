@@ -22,9 +22,13 @@ async def llm_stage(step: Step) -> Outcome:
         output = visit.notes.get("output") or reply.text
         if reply.unfinished:
             return Outcome("fail", failure_reason=reply.unfinished, output=output)
-        if verdict := _verdict(task, reply):
+        try:
+            verdict, owed = _verdict(task, reply), task.answers.needs_verdict or task.tried_to_report
+        except verdicts.Unclear:
+            verdict, owed = None, True
+        if verdict:
             return replace(verdict, output=output or verdict.notes or verdict.failure_reason)
-        if not task.answers.needs_verdict:
+        if not owed and len(visit.prompts) == 1:
             return Outcome(output=output)
         if len(visit.prompts) > 1:
             if stage.auto_status:
@@ -41,7 +45,7 @@ def prompt_for(step: Step, answers: Answers, has_tools: bool) -> str:
 
 
 def _verdict(task: Task, reply: Reply) -> Outcome | None:
-    """By the tool; else by a status file written in this visit; else from the reply's text."""
+    """By the tool; else by a status file written in this visit; else from the reply's text. Raises `Unclear`."""
     step, answers = task.step, task.answers
     if reported := reply.outcome or task.reported:
         return reported
@@ -49,6 +53,10 @@ def _verdict(task: Task, reply: Reply) -> Outcome | None:
     if verdicts.file_version(shared := step.workspace.root / "status.json") != step.visit.notes["status_file"]:
         files.append(shared)
     for file in files:
-        if verdict := verdicts.read_status_file(file, answers, step.workspace.secrets):
-            return verdict
+        try:
+            if verdict := verdicts.read_status_file(file, answers, step.workspace.secrets):
+                return verdict
+        except verdicts.Unclear:
+            if len(step.visit.prompts) == 1:  # The second answer may mend it, though the file stays.
+                raise
     return verdicts.read_reply(reply.text, answers)

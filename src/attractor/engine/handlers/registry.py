@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from attractor.engine.handlers.llm import llm_stage
 from attractor.engine.handlers.tool import tool_stage
 from attractor.engine.run import Handler, Pause, StageFailure, Step
-from attractor.graph.words import outcome_word
+from attractor.graph.answers import answers_of
+from attractor.graph.words import OUTCOMES, is_pass, outcome_word
 from attractor.journal.records import Outcome
 from attractor.journal.store import StoreError
 
@@ -44,7 +45,7 @@ def custom(function: CustomHandler) -> Handler:
             result = function(step)
             if result is not None and inspect.isawaitable(result):
                 result = await result
-            return _SUCCESS if result is None else as_stored(result)
+            return _SUCCESS if result is None else _understood(step, as_stored(result))
         except (Pause, StageFailure, StoreError):
             raise
         except Exception as error:
@@ -61,6 +62,15 @@ def as_stored(result: object) -> Outcome:
     outcome = Outcome(output=result) if isinstance(result, str) else result
     outcome = msgspec.json.decode(msgspec.json.encode(outcome), type=Outcome)
     return outcome if outcome.status == "success" else replace(outcome, status=outcome_word(outcome.status))
+
+
+def _understood(step: Step, outcome: Outcome) -> Outcome:
+    """A word that is no pass, and that no edge knows, is a failure."""
+    status = outcome.status
+    if status in OUTCOMES or is_pass(status) or status in answers_of(step.pipeline, step.stage).outcomes:
+        return outcome
+    reason = outcome.failure_reason or f"its outcome was `{status}`, which none of its edges tests for"
+    return replace(outcome, status="fail", failure_reason=reason)
 
 
 BUILT_IN: dict[str, Handler] = {

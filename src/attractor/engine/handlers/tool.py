@@ -1,9 +1,11 @@
 """A tool stage runs a command, and its exit code is the verdict."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from attractor.engine.run import StageFailure, Step
-from attractor.engine.verdicts import read_status_file
+from attractor.engine.verdicts import Unclear, read_status_file
 from attractor.graph.answers import answers_of
 from attractor.graph.dialects import lookup_in
 from attractor.graph.shell import bind
@@ -25,8 +27,9 @@ async def tool_stage(step: Step) -> Outcome:
         ending = f"timed out after {timeout:g}s" if result.exit_code is None else f"exited with {result.exit_code}"
         outcome = Outcome("fail", failure_reason=f"the command {ending}")
     elif (file := step.folder / "status.json").exists():
-        reported = read_status_file(file, answers_of(step.pipeline, stage), step.workspace.secrets)
-        outcome = reported or Outcome("fail", failure_reason="the command wrote a status.json with no clear outcome")
+        outcome = Outcome("fail", failure_reason="the command wrote a status.json with no clear outcome")
+        with suppress(Unclear):
+            outcome = read_status_file(file, answers_of(step.pipeline, stage), step.workspace.secrets) or outcome
     output, errors = result.stdout.strip(), result.stderr.strip()
     return replace(outcome, output=output, stderr=errors, exit_code=result.exit_code, explicit=False)
 
