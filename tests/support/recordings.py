@@ -12,7 +12,7 @@ from tests.support.needs import corpus
 
 
 def recordings(protocol):
-    """By name. An exchange has `request` (`path`, `body`) and `response` (`status`, `content_type`, `headers`, `body`)."""
+    """By name. An exchange has a `request` and a `response`, each with a `body`."""
     files = sorted((corpus("wire") / protocol).glob("*.json"))
     return {file.stem: json.loads(file.read_text())["exchanges"] for file in files}
 

@@ -21,6 +21,8 @@ class RetryPolicy(Struct, frozen=True):
     jitter: bool = True
     on_retry: Callable[[SDKError, int, float], None] | None = None
     """Told the error, the number of the retry from 1, and the delay."""
+    should_retry: Callable[[SDKError], bool] | None = None
+    """Decides in place of the error's own `retryable`. The limits above still hold."""
 
     def backoff(self, retries: int) -> float:
         """The seconds to wait when that many retries have been made."""
@@ -29,7 +31,8 @@ class RetryPolicy(Struct, frozen=True):
 
     def delay(self, error: SDKError, retries: int) -> float | None:
         """The seconds to wait before another try, or None if there is to be none."""
-        if not error.retryable or retries >= self.max_retries or (error.retry_after or 0) > self.max_delay:
+        worthwhile = self.should_retry(error) if self.should_retry else error.retryable
+        if not worthwhile or retries >= self.max_retries or (error.retry_after or 0) > self.max_delay:
             return None
         return self.backoff(retries) if error.retry_after is None else error.retry_after
 

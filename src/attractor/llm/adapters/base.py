@@ -137,10 +137,13 @@ class HttpAdapter(ABC):
                             reader.event(data)
                         for event in reader.drain():
                             yield event
+                    for data in frames.end():
+                        reader.event(data)
                 else:
                     reader.whole(await reply.read())
             except ErrorInReply as error:
-                raise self._error(200, error.args[0], reply.headers) from None
+                (said,), error.args = error.args, ()  # It stays in the chain, and may quote the key.
+                raise self._error(200, said, reply.headers) from None
             except (msgspec.DecodeError, UnicodeError, LookupError, TypeError, RecursionError) as error:
                 raise StreamError(f"{self.name} sent a reply that is not in its format: {error!r}") from error
         if reader.finish_reason is None:
