@@ -1,5 +1,6 @@
 """What an adapter is, and all that the HTTP ones share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol, cast
@@ -154,8 +155,10 @@ class HttpAdapter(ABC):
 
     def _error(self, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
         text = body.decode(errors="replace")
-        if len(self.api_key) >= 8:
-            text = text.replace(self.api_key, "[key]")
+        logins = [value for name, value in self.default_headers.items() if re.search("(?i)auth|key|token", name)]
+        for key in " ".join([self.api_key, *logins]).split():
+            if len(key) >= 8:
+                text = text.replace(key, "[key]")
         return provider_error(self.name, status, text, headers)
 
     @property
