@@ -14,6 +14,7 @@ def _text(content):
 def read(seen):
     body = seen.body
     seen.model, seen.max_tokens = body["model"], body["max_tokens"]
+    seen.streamed = body.get("stream", False)
     seen.system = _text(body.get("system", ""))
     seen.tools = [tool["name"] for tool in body.get("tools", [])]
     seen.turn = sum(message["role"] == "assistant" for message in body["messages"])
@@ -39,7 +40,11 @@ def events(seen, reply):
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in (text[:5], text[5:])]
         blocks.append(({"type": "tool_use", "id": f"toolu_{seen.turn}_{number}", "name": name, "input": {}}, deltas))
-    usage = {"input_tokens": reply.input_tokens, "output_tokens": 1}
+    usage = {
+        "input_tokens": reply.input_tokens - reply.cached_tokens,
+        "cache_read_input_tokens": reply.cached_tokens,
+        "output_tokens": 1,
+    }
     message = {
         "id": "msg_1",
         "type": "message",
@@ -61,3 +66,17 @@ def events(seen, reply):
 def frames(seen, reply):
     found = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(seen, reply)]
     return found[:-2] if reply.broken else found
+
+
+def whole(seen, reply):
+    start, *middle, ending, _ = events(seen, reply)
+    content = [event["content_block"] for event in middle if "content_block" in event]
+    for event in middle:
+        for name, piece in event.get("delta", {}).items():
+            if name != "type":
+                content[event["index"]][name] = content[event["index"]].get(name, "") + piece
+    for block in content:
+        if "partial_json" in block:
+            block["input"] = json.loads(block.pop("partial_json"))
+    message = start["message"] | {"content": content, "usage": start["message"]["usage"] | ending["usage"]}
+    return message if reply.broken else message | ending["delta"]
