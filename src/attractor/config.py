@@ -26,8 +26,10 @@ def state_home() -> Path:
 
 
 def user_config_path() -> Path:
-    if path := os.environ.get("ATTRACTOR_CONFIG"):
-        return Path(path).expanduser()
+    if named := os.environ.get("ATTRACTOR_CONFIG"):
+        if not (path := Path(named).expanduser()).exists():
+            raise AttractorError(f"ATTRACTOR_CONFIG names {path}, which does not exist")
+        return path
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "attractor", "config.toml")
 
 

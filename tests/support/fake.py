@@ -15,7 +15,7 @@ PROTOCOLS = {
     "enerateContent": "gemini",
     "/chat/completions": "compat",
 }
-"""By a piece of the path. The module `<protocol>_wire` has `read(seen)`, `frames(seen, reply)` and `whole(seen, reply)`."""
+"""By a piece of the path. The module `<protocol>_wire` has `read`, `frames` and `whole`."""
 
 
 @dataclass

@@ -19,8 +19,9 @@ from attractor.agent.truncation import shorten
 from attractor.errors import AttractorError
 from attractor.llm.calls import Finish, Request
 from attractor.llm.client import Completer
+from attractor.llm.fallback import persevere
 from attractor.llm.messages import ToolCall, ToolResult
-from attractor.llm.retry import RetryPolicy, retry
+from attractor.llm.retry import RetryPolicy
 from attractor.llm.transcript import Entry, Opened, Replied, ToolFinished, ToolStarted, Transcript, UserInput
 from attractor.workspace.local import Workspace
 
@@ -62,6 +63,7 @@ class MemoryRecorder:
 class SessionConfig(Struct, kw_only=True):
     model: str = ""
     provider: str | None = None
+    fallback_models: Sequence[str] = ()
     reasoning_effort: str | None = None
     max_tokens: int | None = None
     max_turns: int = 0
@@ -138,7 +140,7 @@ class Session:
             max_tokens=config.max_tokens,
             reasoning_effort=config.reasoning_effort,
         )
-        self.recorder.record(Replied(await retry(lambda: self.client.complete(request), config.retry)))
+        self.recorder.record(Replied(await persevere(self.client, request, config.retry, config.fallback_models)))
 
     async def _answer_calls(self) -> None:
         """Reads that stand together run together. Anything else runs alone, in its order."""

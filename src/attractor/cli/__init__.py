@@ -15,6 +15,7 @@ _MODULES = {
     "validate": "checking",
     "info": "checking",
     "show": "managing",
+    "models": "setup",
 }
 
 

@@ -9,10 +9,11 @@ from msgspec import Meta, Struct
 from attractor.agent.session import CORE_TOOLS, Session, SessionConfig
 from attractor.agent.tools.base import Tool, Toolbox, ToolError
 from attractor.engine import verdicts
-from attractor.engine.backend import Reply, Task, model_of
+from attractor.engine.backend import Reply, Task, fallbacks_of, model_of
 from attractor.engine.budget import Meter
 from attractor.engine.run import Pause, StageFailure
-from attractor.llm.errors import ContentFilterError, ContextLengthError, NotFoundError, SDKError
+from attractor.llm.endpoints import how_to_configure
+from attractor.llm.errors import AuthenticationError, ContentFilterError, ContextLengthError, NotFoundError, SDKError
 from attractor.llm.messages import Role, ToolResult
 from attractor.llm.retry import RetryPolicy
 from attractor.llm.transcript import Transcript
@@ -41,6 +42,7 @@ class AgentBackend:
         config = SessionConfig(
             model=model,
             provider=provider or None,
+            fallback_models=fallbacks_of(stage, settings),
             reasoning_effort=stage.reasoning_effort or None,
             max_tokens=stage.max_tokens,
             max_turns=stage.max_turns,
@@ -58,6 +60,10 @@ class AgentBackend:
         except NotFoundError as error:
             mend = f"--map-model {model}=MODEL" if stage.llm_model else "--model MODEL"
             raise Pause(f"`{stage.id}` could not call its model: {error}", mend) from error
+        except AuthenticationError as error:
+            raise Pause(
+                f"`{stage.id}` was refused: {error}; to give it a good key, {how_to_configure(error.provider)}"
+            ) from error
         except SDKError as error:
             raise Pause(f"`{stage.id}` could not call its model: {error}") from error
         if _last_report_was_refused(task.conversation.transcript):

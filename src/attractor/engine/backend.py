@@ -9,6 +9,7 @@ from attractor.engine.run import Step
 from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
 from attractor.journal.records import Outcome, Settings, Turn
+from attractor.llm import catalog
 from attractor.llm.messages import ToolResult
 from attractor.llm.transcript import Entry, ToolFinished, Transcript, UserInput
 
@@ -93,11 +94,15 @@ def thread_of(step: Step) -> str:
 
 def model_of(stage: Stage, settings: Settings) -> tuple[str, str]:
     """The model and provider that a stage asks for. Either may be empty, which leaves it to the client."""
-    model = stage.llm_model or settings.model
+    model, provider = stage.llm_model or settings.model, stage.llm_provider
     if mapped := settings.map_model.get(model) or settings.map_model.get("*"):
-        # The stage's provider was chosen for the old model.
-        return mapped, settings.provider
-    if stage.llm_model:
-        return model, stage.llm_provider
-    provider = stage.llm_provider or settings.provider
-    return model if provider == settings.provider or not settings.provider else "", provider
+        model, provider = mapped, ""  # The stage's provider was chosen for the old model.
+    vendor = catalog.vendor_of(catalog.vendors_id(model.rpartition("/")[2]))
+    if stage.llm_model or mapped:
+        return model, provider or ("" if vendor else settings.provider)
+    is_anothers = provider and (settings.provider or vendor) not in (None, catalog.provider_name(provider))
+    return "" if is_anothers else model, provider or settings.provider
+
+
+def fallbacks_of(stage: Stage, settings: Settings) -> list[str]:
+    return [settings.map_model.get(model) or settings.map_model.get("*", model) for model in stage.fallback_models]

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 
 import msgspec
 from msgspec.structs import replace
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 from attractor.engine.backend import Conversation
 from attractor.engine.run import Pause, StageFailure
 from attractor.journal.records import CallReserved, CallSettled
-from attractor.llm.calls import Request, Response
+from attractor.llm.calls import Request, Response, Usage
 from attractor.llm.client import Watcher
+from attractor.llm.endpoints import HOSTED
 from attractor.llm.errors import ConfigurationError, NetworkError, ProviderError
-from attractor.llm.prices import price_of
 from attractor.llm.streaming import StreamEvent
 
 DEFAULT_MAX_TOKENS = 32_000
+DEFAULT_EFFORT = "high"
 LEAST_USEFUL_TOKENS = 1024
 _PROMPT_OVERHEAD = 600
 """Tokens that providers add to a prompt, to describe the use of tools."""
@@ -32,10 +34,11 @@ class Meter:
     async def complete(self, request: Request, watch: Watcher | None = None) -> Response:
         run, lane, client = self.run, self.step.lane.id, self.run.services.client
         adapter, model = client.resolve(request.model, request.provider)
-        if not (price := price_of(adapter.price_list, model)).known:
+        if not (price := client.price(adapter, model)).known:
             run.warn(f"{model} has no known price, so it counts at the highest of {adapter.name}")
         prompt_usd, token_usd = price.worst_case(self._most_prompt_tokens(request))
-        wanted = request.max_tokens or DEFAULT_MAX_TOKENS
+        family = adapter.family(model)
+        wanted = min(request.max_tokens or DEFAULT_MAX_TOKENS, family.max_output or sys.maxsize)
         allowed, shortfall = await self._allowance(prompt_usd, token_usd, wanted)
         worst, call, streamed = prompt_usd + allowed * token_usd, run.state.length, 0
         try:
@@ -52,9 +55,15 @@ class Meter:
             if watch:
                 watch(event)
 
-        limit = allowed if token_usd else request.max_tokens
+        request = replace(
+            request,
+            max_tokens=allowed if token_usd else request.max_tokens,
+            reasoning_effort=request.reasoning_effort
+            or (DEFAULT_EFFORT if adapter.name in HOSTED and family.efforts else None),
+            tags=self._tags(),
+        )
         try:
-            response = await client.complete(replace(request, max_tokens=limit, tags=self._tags()), see)
+            response = await client.complete(request, see)
         except BaseException as error:
             if isinstance(error, ProviderError):
                 worst = min(worst, prompt_usd + streamed * token_usd) if error.status_code == 200 else 0
@@ -62,10 +71,13 @@ class Meter:
                 worst = 0
             self._settle(CallSettled(call, model, unconfirmed_usd=worst, error=str(error) or "stopped", lane=lane))
             raise
-        if (answering := price_of(adapter.price_list, response.model)).known:
+        if (answering := client.price(adapter, response.model)).known and model not in client.models:
             price = answering
-        usage = response.usage
-        self._settle(CallSettled(call, model, usage, price.cost(usage), 0 if usage.total_tokens else worst, lane=lane))
+        usage = Usage() if response.cached else response.usage
+        unconfirmed = 0 if response.usage.total_tokens else worst
+        self._settle(CallSettled(call, model, usage, price.cost(usage), unconfirmed, lane=lane))
+        for warning in response.warnings:
+            run.warn(warning)
         if shortfall and response.finish_reason.reason == "length":
             raise shortfall
         return response

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from attractor.engine.edges import choose_edge, handles, names
 from attractor.engine.values import lookup_for
 from attractor.graph.pipeline import Edge, Pipeline, Stage
-from attractor.graph.words import is_failure, is_pass
+from attractor.graph.words import faults, is_failure, is_pass
 from attractor.journal.lanes import Lane, Visit, publish
 from attractor.journal.records import LaneEnded, Outcome, StageStarted
 from attractor.llm.retry import RetryPolicy
@@ -93,13 +93,13 @@ def _unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage) -> Iterator[tuple
             if gate.goal_gate == "required":
                 yield gate, f"the required goal gate `{gate.id}` was never reached"
         elif not _satisfies(lane, gate, outcome):
-            reason = outcome.failure_reason or f"its outcome was `{outcome.status}`"
+            reason = outcome.failure_reason or f"its answer was `{outcome.preferred_label or outcome.status}`"
             yield gate, f"the goal gate `{gate.id}` did not pass: {reason}"
 
 
 def _satisfies(lane: Lane, gate: Stage, outcome: Outcome) -> bool:
     if gate.gate_condition is None:
-        return is_pass(outcome.status)
+        return is_pass(outcome.status) and not faults(outcome.preferred_label)
     if is_failure(outcome.status) and not names(gate.gate_condition, outcome.status):
         return False  # The values that it tests may be left over from an earlier visit.
     own, lookup = {"outcome": outcome.status, "preferred_label": outcome.preferred_label}, lookup_for(lane)

@@ -42,7 +42,7 @@ async def walk(run: Run, lane: Lane) -> LaneEnded:
 async def _allow_step(run: Run) -> None:
     steps, limit = run.state.steps, run.state.settings.max_steps
     if steps >= limit:
-        raise Pause(f"the run has taken {steps:,} steps, which is its limit", f"--max-steps {steps * 2}")
+        raise Pause(f"the run has reached its step limit of {limit:,}", f"--max-steps {steps * 2}")
     if steps % 256 == 255:
         # A loop of stages with no effects would otherwise never yield, to a signal or to another lane.
         await run.journal.flush()

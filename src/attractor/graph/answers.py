@@ -52,6 +52,8 @@ def answers_of(pipeline: Pipeline, stage: Stage, supplied: Container[str] = ()) 
             labels += filter(None, choices)
             needs_label |= all(choices) and len(plain) == len(decider.edges)
         elif own := _tests(decider):
+            if any(test.key == "preferred_label" for test in own):
+                labels += (edge.label for edge in plain if edge.label)
             needs_label |= not plain and all((test.key, test.operator) == ("preferred_label", "=") for test in own)
     values: dict[str, tuple[str, ...]] = {}
     for test in tests:

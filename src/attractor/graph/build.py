@@ -23,6 +23,7 @@ EDGE_READERS = readers(Edge)
 GRAPH_READERS = readers(Pipeline)
 INHERITED = {
     **{name: name for name in ("llm_model", "llm_provider", "reasoning_effort", "pass_env", "system_prompt")},
+    "fallback_models": "fallback_models",
     "default_fidelity": "fidelity",
 }
 """Graph attributes that are the default of a stage attribute."""

@@ -79,6 +79,7 @@ class Stage(Struct, kw_only=True, gc=False):
     system_prompt: Text = ""
     llm_model: Name = ""
     llm_provider: Name = ""
+    fallback_models: Names = ()
     reasoning_effort: Annotated[str, one_of("none", "minimal", "low", "medium", "high", "xhigh", "max")] = ""
     max_tokens: Annotated[int | None, whole(1)] = None
     max_turns: Annotated[int, whole(0)] = 0

@@ -64,6 +64,11 @@ def refuses(label: str) -> bool:
     return _first_word(label) in _REFUSING
 
 
+def faults(label: str) -> bool:
+    """Whether the label says that the work did not pass, as "Fix the tests" and "Needs work" do."""
+    return is_failure(_first_word(label)) or _first_word(label) == "needs"
+
+
 def owns_failure(label: str) -> bool:
     """Whether the label names the way for work that did not pass, as "Fix" and "Reject" do."""
-    return refuses(label) or _first_word(label) in _MENDING
+    return refuses(label) or faults(label)

@@ -88,6 +88,8 @@ class Response(Struct, frozen=True, omit_defaults=True):
     warnings: Sequence[str] = ()
     """What was left out of the request, or changed, because the model does not take it."""
     rate_limit: RateLimitInfo | None = None
+    cached: bool = False
+    """It came from `CachingMiddleware`, so its usage was paid for by an earlier call."""
 
     @property
     def text(self) -> str:

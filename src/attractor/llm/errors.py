@@ -13,11 +13,11 @@ class ConfigurationError(SDKError):
     pass
 
 
-class UnsupportedToolChoiceError(SDKError):
+class UnsupportedToolChoiceError(ConfigurationError):
     pass
 
 
-class UnsupportedContentError(SDKError):
+class UnsupportedContentError(ConfigurationError):
     """The request has a kind of content, such as audio, that its provider does not take."""
 
 

@@ -1,11 +1,18 @@
 """What calls cost. The figures come from genai-prices, which is loaded on first need."""
 
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from attractor.llm.calls import Usage
+
+ANY_PROVIDER = "*"
+"""The price list of a hosted endpoint that genai-prices does not know."""
+
+_LIST_NAMES = {"gemini": "google"}
+Dollars = Annotated[float, Meta(ge=0)]
 
 
 class Rates(Struct, frozen=True):
@@ -22,6 +29,7 @@ class Price(Struct, frozen=True):
     """Each applies to a whole call whose prompt has more than that many tokens. In rising order."""
     known: bool = True
     """False for an unpriced model, which counts at its provider's highest price."""
+    context_window: int | None = None
 
     def rates(self, input_tokens: int) -> Rates:
         return next(rates for start, rates in reversed(self.tiers) if input_tokens > start or not start)
@@ -42,6 +50,27 @@ class Price(Struct, frozen=True):
         return input_tokens * max(rates.input, rates.cache_write) / 1e6, rates.output / 1e6
 
 
+class ModelFacts(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[models.ID]` table of the config file. Prices are for a million tokens."""
+
+    input: Dollars | None = None
+    output: Dollars | None = None
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    context_window: Annotated[int, Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.input is None) != (self.output is None):
+            raise ValueError("give both `input` and `output`, or neither")
+
+    def applied_to(self, price_list: str, model: str) -> Price:
+        price = price_of(price_list, model)
+        if self.input is not None and self.output is not None:
+            cached = (self.input if rate is None else rate for rate in (self.cache_read, self.cache_write))
+            price = replace(price, tiers=((0, Rates(self.input, self.output, *cached)),), known=True)
+        return replace(price, context_window=self.context_window or price.context_window)
+
+
 @cache
 def price_of(price_list: str, model: str) -> Price:
     if not price_list:
@@ -51,10 +80,14 @@ def price_of(price_list: str, model: str) -> Price:
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot, now = get_snapshot(), datetime.now(UTC)
+    providers = {provider.id: provider for provider in snapshot.providers}
+    provider = providers.get(_LIST_NAMES.get(price_list, price_list))
     try:
-        return _price(snapshot.find_provider_model(model, None, price_list, None)[1].get_prices(now))
+        name = model if provider and provider.id == "openrouter" else model.rpartition("/")[2]
+        found = snapshot.find_provider_model(name, provider, None, None)[1]
+        return replace(_price(found.get_prices(now)), context_window=found.context_window)
     except LookupError:
-        models = snapshot.find_provider(None, price_list, None).models
+        models = (provider or providers["anthropic"]).models
         dearest = [_price(other.get_prices(now)).tiers[-1][1] for other in models]
         highest = (max(getattr(rates, name) for rates in dearest) for name in Rates.__struct_fields__)
         return Price(((0, Rates(*highest)),), known=False)

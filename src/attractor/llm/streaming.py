@@ -1,6 +1,8 @@
 """Stream events, and the assembler with which every adapter turns pieces into events and a response."""
 
-from collections.abc import Hashable, Sequence
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Sequence
 from enum import StrEnum
 
 import msgspec
@@ -123,3 +125,34 @@ class Assembler:
             self.id, self.model, self.provider, message, reason, self.usage, self.warnings, self.rate_limit
         )
         self.events.append(StreamEvent(_E.FINISH, response=response))
+
+
+def replay(response: Response) -> list[StreamEvent]:
+    """The events of a stream that would have given this response."""
+    assembler = Assembler(response.provider, response.model)
+    for part in response.message.content:
+        assembler.put(part)
+    return [*assembler.drain(), StreamEvent(_E.FINISH, response=response)]
+
+
+async def relay(produce: Callable[[Callable[[StreamEvent], None]], Awaitable[object]]) -> AsyncGenerator[StreamEvent]:
+    """Run a coroutine that sends events to a callback, and yield them. Closing the generator cancels it."""
+    waiting: deque[StreamEvent] = deque()
+    woken = asyncio.Event()
+
+    def send(event: StreamEvent) -> None:
+        waiting.append(event)
+        woken.set()
+
+    task = asyncio.ensure_future(produce(send))
+    task.add_done_callback(lambda _: woken.set())
+    try:
+        while waiting or not task.done():
+            await woken.wait()
+            while waiting:
+                yield waiting.popleft()
+            woken.clear()
+        task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)

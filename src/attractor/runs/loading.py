@@ -11,6 +11,7 @@ from attractor.graph.build import FileReader
 from attractor.graph.lint import Rule
 from attractor.graph.load import Loader, Transform
 from attractor.graph.source import Diagnostic
+from attractor.runs.model_lint import retired_models
 
 if TYPE_CHECKING:
     from attractor.engine.handlers.registry import CustomHandler
@@ -23,7 +24,7 @@ class Extensions(Struct, frozen=True, kw_only=True):
     rules: Sequence[Rule] = ()
 
     def loader(self, read: FileReader = read_text) -> Loader:
-        return Loader(read, self.transforms, self.rules, tuple(self.handlers))
+        return Loader(read, self.transforms, (retired_models, *self.rules), tuple(self.handlers))
 
 
 def validate(file: str | Path) -> list[Diagnostic]:

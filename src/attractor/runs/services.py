@@ -1,15 +1,18 @@
 """Chooses what a run works with, and refuses the run if it would lack something."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from attractor.engine.backend import Backend, model_of
+from attractor.engine.backend import Backend, fallbacks_of, model_of
 from attractor.engine.handlers.registry import BUILT_IN, custom
 from attractor.engine.places import Places
 from attractor.engine.run import Services
 from attractor.errors import AttractorError
+from attractor.graph.dialects import lookup_in
 from attractor.graph.pipeline import Pipeline, Stage
+from attractor.graph.variables import expand
 from attractor.journal.records import RunCreated, Settings
 from attractor.llm.client import Client
 from attractor.llm.errors import ConfigurationError
@@ -19,7 +22,9 @@ from attractor.workspace.local import Workspace
 from attractor.workspace.secrets import Secrets
 
 _WAYS_FORWARD = """The ways forward:
-  - set ANTHROPIC_API_KEY (and ANTHROPIC_BASE_URL, for a gateway)
+  - set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY; `attractor models` shows what is set
+  - name a local server in your config file, and give --provider NAME
+  - give --map-model '*=MODEL', to run every stage on a model that you have
   - give --script FILE, to stand in for the model with scripted replies
   - type `attractor demo`, to see a whole run with no key"""
 
@@ -33,7 +38,7 @@ def assemble(
     loaded: Pipeline | None = None,
 ) -> Services:
     loader = extensions.loader(created.files.__getitem__)
-    secrets = Secrets(os.environ)
+    secrets = Secrets(os.environ, client.keys)
 
     @cache
     def load(file: str) -> Pipeline:
@@ -51,16 +56,20 @@ def assemble(
         client=ScriptedClient(Script.parse(settings.script, "the script")) if settings.script else client,
         places=Places(private, lambda root, scratch: Workspace(root, scratch=scratch, secrets=secrets)),
     )
-    check(load(created.file), settings, services)
+    check(load(created.file), created.inputs, settings, services)
     return services
 
 
-def check(pipeline: Pipeline, settings: Settings, services: Services) -> None:
+def check(pipeline: Pipeline, inputs: Mapping[str, object], settings: Settings, services: Services) -> None:
     for stage in pipeline.stages.values():
         if (handler := services.handlers.get(stage.kind)) is None:
             raise AttractorError(f"`{stage.id}` has the type `{stage.kind}`, for which no handler is registered")
         if handler is BUILT_IN["llm"]:
             try:
-                services.client.resolve(*model_of(stage, settings))
+                model, provider = (expand(name, lookup_in(inputs)) for name in model_of(stage, settings))
+                if "$" not in model + provider:  # Otherwise a stage will supply it.
+                    services.client.resolve(model, provider)
+                for model in fallbacks_of(stage, settings):
+                    services.client.resolve(model, None)
             except ConfigurationError as error:
                 raise AttractorError(f"`{stage.id}` needs a model, but {error}.\n{_WAYS_FORWARD}") from error

@@ -43,7 +43,9 @@ class _ProjectConfig(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class _UserConfig(_ProjectConfig):
-    pass
+    providers: dict[str, Any] = {}
+    models: dict[str, Any] = {}
+    """These two are the model client's to read."""
 
 
 def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings:

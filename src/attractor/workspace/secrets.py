@@ -21,12 +21,13 @@ class Secrets:
         self._environment = dict(environment)
         self._withheld: set[str] = set()
         values = dict(extra or {})
+        given = {value for value in values.values() if len(value) >= MIN_SECRET_LENGTH}
         for name, value in environment.items():
             if password := _URL_PASSWORD.search(value):
                 values[name] = password[1]
                 # A proxy's login is how commands reach the network at all.
                 self._withheld |= set() if name.lower().endswith("_proxy") else {name}
-            elif _SECRET_NAME.search(name):
+            elif _SECRET_NAME.search(name) or value.strip() in given:
                 self._withheld.add(name)
                 # The path of a key file is withheld, but is no secret.
                 values |= {} if value.startswith(("/", "~/")) and "." in value else {name: value.strip()}
