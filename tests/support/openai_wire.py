@@ -1,7 +1,11 @@
 """The OpenAI Responses API, from the server's side."""
 
 import json
+from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
+from types import UnionType
+from typing import Annotated, Literal, Required, Union, get_args, get_origin, get_type_hints
 
 
 def text_of(content):
@@ -100,3 +104,29 @@ def events(seen, reply):
 def frames(seen, reply):
     found = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(seen, reply)]
     return found[:-1] if reply.broken else found
+
+
+@cache
+def _fields(kind):
+    return get_type_hints(kind, include_extras=True)
+
+
+def fits(value, kind):
+    """Whether JSON is of one of the SDK's request types. Unlike pydantic, it refuses fields that the type lacks."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin in (Required, Annotated):
+        return fits(value, inner[0])
+    if origin in (Union, UnionType):
+        return any(fits(value, option) for option in inner)
+    if origin is Literal:
+        return value in inner
+    if origin is dict:
+        return isinstance(value, dict) and all(fits(each, inner[1]) for each in value.values())
+    if origin and issubclass(origin, Iterable):
+        return isinstance(value, list) and all(fits(each, inner[0]) for each in value)
+    if hasattr(kind, "__total__"):
+        fields = _fields(kind)
+        required = {name for name, field in fields.items() if get_origin(field) is Required}
+        shaped = isinstance(value, dict) and required <= value.keys() <= fields.keys()
+        return shaped and all(fits(each, fields[name]) for name, each in value.items())
+    return isinstance(value, kind)

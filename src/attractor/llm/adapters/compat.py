@@ -45,13 +45,15 @@ class Vendor(Struct, frozen=True):
     lacks: tuple[type, ...] = ()
     needs_reasoning: bool = False
     """It refuses a tool turn that has no `reasoning_content`, even one that another model wrote."""
+    caches_on_request: tuple[str, ...] = ()
+    """The beginnings of the ids of models whose prompts are cached only if the request asks."""
 
 
 _VENDORS = (
     Vendor(r"ollama|:11434\b", tool_choice="ignored", schemas="unshown", lacks=(Document,)),
     Vendor(r"vllm", schemas="unshown", lacks=(Document,)),
     Vendor(r"llama[-._]?(cpp|server)", tool_choice="unnamed", schemas="unshown", lacks=(Document,)),
-    Vendor(r"openrouter", nested_effort=True),
+    Vendor(r"openrouter", nested_effort=True, caches_on_request=("anthropic/",)),
     Vendor(r"deepseek", schemas="none", lacks=(Audio, Document), needs_reasoning=True),
     Vendor(r"litellm|api\.openai\.com|\.azure\.com", max_tokens="max_completion_tokens"),
     Vendor(),
@@ -264,6 +266,8 @@ class OpenAICompatibleAdapter(HttpAdapter):
             body |= {"reasoning": {"effort": effort}} if self.vendor.nested_effort else {"reasoning_effort": effort}
         if request.max_tokens:
             body[self.vendor.max_tokens] = min(request.max_tokens, family.max_output or request.max_tokens)
+        if request.model.startswith(self.vendor.caches_on_request):
+            body["cache_control"] = {"type": "ephemeral"}
         if request.stop_sequences:
             body["stop"] = request.stop_sequences
         system = [message.text for message in request.messages if message.role in _INSTRUCTIONS]
