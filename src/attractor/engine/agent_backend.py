@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from attractor.agent.session import CORE_TOOLS, Session, SessionConfig
-from attractor.agent.tools.base import Tool, Toolbox, ToolError
+from attractor.agent.tools.base import Tool, Toolbox, ToolError, tool
 from attractor.engine import verdicts
 from attractor.engine.backend import Reply, Task, fallbacks_of, model_of
 from attractor.engine.budget import Meter
@@ -73,6 +73,7 @@ class AgentBackend:
 
 
 def _reporting_tool(task: Task) -> Tool:
+    @tool(repeatable=True)
     async def report_outcome(call: ReportOutcome, toolbox: Toolbox) -> str:
         """Give your verdict on the task, once the work is done. Call it when the task asks for a verdict,
         and whenever you could not do the task."""
@@ -82,7 +83,7 @@ def _reporting_tool(task: Task) -> Tool:
             raise ToolError(f"Not recorded: {problem}. Call report_outcome again.") from problem
         return "Recorded. Now give your final reply."
 
-    return Tool(report_outcome, repeatable=True)
+    return report_outcome
 
 
 def _last_report_was_refused(transcript: Transcript) -> bool:

@@ -94,6 +94,11 @@ class ToolCall(_Part, frozen=True, tag="tool_call"):
     raw_arguments: str | None = None
     """Set only when what the model wrote is not a JSON object. Such a call must not be run."""
 
+    def result(self, output: str | Image, is_error: bool = False) -> "ToolResult":
+        if isinstance(output, Image):
+            return ToolResult(self.id, "The image is attached.", is_error, [output], self.name)
+        return ToolResult(self.id, output, is_error, name=self.name)
+
 
 class ToolResult(_Part, frozen=True, tag="tool_result"):
     tool_call_id: str

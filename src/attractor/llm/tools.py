@@ -14,7 +14,7 @@ from attractor.llm.errors import ConfigurationError
 from attractor.llm.messages import Image, Json, ToolCall, ToolResult
 from attractor.llm.shapes import shape_of
 
-_INJECTED = ("messages", "abort_signal", "tool_call_id")
+_INJECTED = ("messages", "abort_signal", "tool_call_id", "workspace")
 
 
 class Tool:
@@ -65,11 +65,8 @@ def _by_name(checked: Any) -> Json:
     return dict(getattr(checked, "__dict__", checked))
 
 
-def as_result(call: ToolCall, value: object) -> ToolResult:
-    if isinstance(value, Image):
-        return ToolResult(call.id, "The image is attached.", images=[value], name=call.name)
-    text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
-    return ToolResult(call.id, text, name=call.name)
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
 
 
 async def answer(call: ToolCall, tools: Mapping[str, Tool], offered: Mapping[str, object]) -> ToolResult:
@@ -79,6 +76,7 @@ async def answer(call: ToolCall, tools: Mapping[str, Tool], offered: Mapping[str
             raise LookupError(f"there is no tool {call.name}; the tools are {', '.join(tools)}")
         if call.raw_arguments is not None:
             raise ValueError("the arguments are not a JSON object")
-        return as_result(call, await tools[call.name].call(call.arguments, {**offered, "tool_call_id": call.id}))
+        value = await tools[call.name].call(call.arguments, {**offered, "tool_call_id": call.id})
+        return call.result(value if isinstance(value, Image) else as_text(value))
     except Exception as error:
-        return ToolResult(call.id, f"{type(error).__name__}: {error}", is_error=True, name=call.name)
+        return call.result(f"{type(error).__name__}: {error}", is_error=True)

@@ -1,8 +1,7 @@
-"""What a tool is, and how one call of it is checked and run."""
+"""What a tool is, and the ways to make one."""
 
 import inspect
 from collections.abc import Awaitable, Callable
-from functools import cached_property
 from typing import Any, get_type_hints
 
 import msgspec
@@ -10,10 +9,12 @@ from msgspec import Struct
 
 from attractor.errors import AttractorError
 from attractor.llm.calls import ToolDefinition
-from attractor.llm.messages import Json
+from attractor.llm.messages import Image, Json
+from attractor.llm.shapes import shape_of
 from attractor.workspace.local import Workspace
 
-Function = Callable[[Any, "Toolbox"], Awaitable[str]]
+Output = str | Image
+Function = Callable[[Any, "Toolbox"], Awaitable[Output]]
 
 
 class ToolError(AttractorError):
@@ -29,36 +30,60 @@ class Toolbox(Struct):
     max_command_timeout: float = 600
 
 
-class Tool(Struct, frozen=True, dict=True):
-    run: Function
+class Tool(Struct, frozen=True):
+    definition: ToolDefinition
+    call: Callable[[Json, Toolbox], Awaitable[Output]]
+    """It checks its own arguments, and redacts what it reads."""
     read_only: bool = False
     """Such calls run side by side."""
-    max_characters: int = 20_000
     repeatable: bool = False
     """Whether a call that a crash interrupted is simply run again."""
+    max_characters: int = 20_000
+    max_lines: int | None = None
 
     @property
     def name(self) -> str:
-        return self.run.__name__
+        return self.definition.name
 
-    @cached_property
-    def arguments(self) -> type[Struct]:
-        return next(iter(get_type_hints(self.run).values()))
 
-    @cached_property
-    def definition(self) -> ToolDefinition:
-        schema: Json = msgspec.json.schema(self.arguments)["$defs"][self.arguments.__name__]
-        parameters = {key: value for key, value in schema.items() if key not in ("title", "description")}
-        return ToolDefinition(self.name, " ".join((inspect.getdoc(self.run) or "").split()), parameters)
+def tool(
+    *, read_only: bool = False, repeatable: bool = False, max_characters: int = 20_000, max_lines: int | None = None
+) -> Callable[[Function], Tool]:
+    """Make a tool of a function. Its name, docstring and first parameter's struct are what the model sees."""
 
-    async def call(self, arguments: Json, toolbox: Toolbox) -> str:
+    def make(run: Function) -> Tool:
+        kind = next(iter(get_type_hints(run).values()))
+        description = " ".join((inspect.getdoc(run) or "").split())
+
+        async def call(arguments: Json, toolbox: Toolbox) -> Output:
+            given = {name: value for name, value in arguments.items() if value is not None}
+            try:
+                checked = msgspec.convert(given, kind, strict=False)
+            except msgspec.ValidationError as error:
+                raise ToolError(f"Invalid arguments for {run.__name__}: {error}") from error
+            return await run(checked, toolbox)
+
+        definition = ToolDefinition(run.__name__, description, shape_of(kind).schema)
+        return Tool(definition, call, read_only, repeatable or read_only, max_characters, max_lines)
+
+    return make
+
+
+def as_tool(given: Any) -> Tool:
+    """A tool of an `attractor.llm.Tool` or of a plain typed function, which may take a `workspace` parameter."""
+    if isinstance(given, Tool):
+        return given
+    from attractor.llm import tools
+
+    plain = tools.Tool.of(given)
+
+    async def call(arguments: Json, toolbox: Toolbox) -> Output:
+        workspace = toolbox.workspace
+        workspace.uses += 1
         try:
-            checked = msgspec.convert(arguments, self.arguments, strict=False)
-        except msgspec.ValidationError as error:
-            raise ToolError(f"Invalid arguments for {self.name}: {error}") from error
-        return await self.run(checked, toolbox)
+            value = await plain.call(arguments, {"workspace": workspace})
+        except Exception as error:
+            raise ToolError(workspace.secrets.redact(f"{type(error).__name__}: {error}")) from error
+        return value if isinstance(value, Image) else workspace.secrets.redact(tools.as_text(value))
 
-
-def tool(*, read_only: bool = False, max_characters: int = 20_000) -> Callable[[Function], Tool]:
-    """Make a tool of a function. Its name, docstring and first parameter's type are what the model sees."""
-    return lambda run: Tool(run, read_only, max_characters, repeatable=read_only)
+    return Tool(plain.definition, call)

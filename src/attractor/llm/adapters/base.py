@@ -145,7 +145,7 @@ class HttpAdapter(ABC):
             except ErrorInReply as error:
                 (said,), error.args = error.args, ()  # It stays in the chain, and may quote the key.
                 raise self._error(200, said, reply.headers) from None
-            except (msgspec.DecodeError, UnicodeError, LookupError, TypeError, RecursionError) as error:
+            except (msgspec.DecodeError, UnicodeError, LookupError, AttributeError, TypeError, RecursionError) as error:
                 raise StreamError(f"{self.name} sent a reply that is not in its format: {error!r}") from error
         if reader.finish_reason is None:
             raise StreamError(f"the reply from {self.name} ended early")
@@ -175,13 +175,15 @@ class HttpAdapter(ABC):
 
 
 def _merged(body: Json, extra: Json) -> Json:
-    """Objects are merged all the way down, and null removes a field."""
+    """Objects are merged all the way down, null removes a field, and tools are added to the request's own."""
     merged = dict(body)
     for name, value in extra.items():
         if value is None:
             merged.pop(name, None)
         elif isinstance(value, dict) and isinstance(body.get(name), dict):
             merged[name] = _merged(body[name], cast("Json", value))
+        elif name == "tools":
+            merged[name] = [*body.get(name, ()), *value]
         else:
             merged[name] = value
     return merged
