@@ -1,11 +1,13 @@
 """A workspace on this machine: files kept inside its roots, and commands kept away from secrets."""
 
+import copy
 import os
 import stat
 import tempfile
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Self
 
 from msgspec import Struct
 
@@ -33,27 +35,52 @@ class CommandResult(Struct, frozen=True):
         return "\n".join(text.rstrip("\n") for text in (self.stdout, self.stderr) if text.strip())
 
 
+class _Shared(Struct):
+    """What changes in a workspace, kept apart so that its views see the change."""
+
+    scratch: Path | None
+    temporary: tempfile.TemporaryDirectory[str] | None = None
+    uses: int = 0
+
+
 class Workspace:
     def __init__(self, root: str | Path, *, scratch: Path | None = None, secrets: Secrets | None = None) -> None:
         """`scratch` is a second place that file tools may use, where long output is saved."""
         self.root = Path(root).resolve()
+        self.cwd = self.root
+        """Where relative paths and commands start."""
         self.secrets = secrets or Secrets(os.environ)
         self.processes = Processes()
-        self.uses = 0
+        self._shared = _Shared(scratch and scratch.resolve())
+
+    @property
+    def uses(self) -> int:
         """Counts the writes and commands, so that a caller can tell when no file can have changed."""
-        self._scratch = scratch and scratch.resolve()
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        return self._shared.uses
+
+    @uses.setter
+    def uses(self, count: int) -> None:
+        self._shared.uses = count
+
+    def subfolder(self, path: str | Path) -> Self:
+        """A view with another `cwd`. It shares everything else, so only the original is to be closed."""
+        view = copy.copy(self)
+        view.cwd = self.resolve(path)
+        if not view.cwd.is_dir():
+            raise WorkspaceError(f"{path} is not a folder")
+        return view
 
     def scratch(self) -> Path:
-        if self._scratch is None:
-            self._temporary = tempfile.TemporaryDirectory(prefix="attractor-")
-            self._scratch = Path(self._temporary.name).resolve()
-        return self._scratch
+        shared = self._shared
+        if shared.scratch is None:
+            shared.temporary = tempfile.TemporaryDirectory(prefix="attractor-")
+            shared.scratch = Path(shared.temporary.name).resolve()
+        return shared.scratch
 
     def resolve(self, path: str | Path, *, writing: bool = False) -> Path:
         """The real path, with links followed, if it is one that file tools may use."""
-        real = Path(os.path.realpath(self.root / path))
-        root = next((root for root in (self.root, self._scratch) if root and real.is_relative_to(root)), None)
+        real = Path(os.path.realpath(self.cwd / path))
+        root = next((root for root in (self.root, self._shared.scratch) if root and real.is_relative_to(root)), None)
         if root is None:
             raise WorkspaceError(f"{path} is outside the working directory, {self.root}")
         if ".git" in (part.lower() for part in real.relative_to(root).parts):
@@ -88,6 +115,16 @@ class Workspace:
         finally:
             partial.unlink(missing_ok=True)
 
+    def remove(self, path: str | Path) -> None:
+        """Delete a file. A link goes itself, and what it points to stays."""
+        entry = self.resolve(Path(path).parent, writing=True) / Path(path).name
+        if not entry.is_symlink() and (entry := self.resolve(path, writing=True)).is_dir():
+            raise WorkspaceError(f"{path} is a folder, not a file")
+        if entry.name.lower() == ".git":
+            raise WorkspaceError(f"{path} belongs to git, so file tools leave it alone")
+        self.uses += 1
+        entry.unlink()
+
     async def run(
         self,
         command: str,
@@ -104,7 +141,7 @@ class Workspace:
         try:
             code = await self.processes.run(
                 [bash(), "-c", command, "bash"],
-                cwd=self.root,
+                cwd=self.cwd,
                 env=self.secrets.environment(pass_env) | dict(env or {}),
                 timeout=timeout,
                 stdout=out.feed,
@@ -118,5 +155,5 @@ class Workspace:
     async def close(self) -> None:
         """End whatever commands have left running."""
         await self.processes.close()
-        if self._temporary:
-            self._temporary.cleanup()
+        if self._shared.temporary:
+            self._shared.temporary.cleanup()
