@@ -110,3 +110,32 @@ def test_models_lists_what_is_known_and_what_is_configured(project, fake):
     listed = project.cli("models")
     assert "anthropic: configured" in listed.out and "set OPENAI_API_KEY" in listed.out and "gpt-6.2-sol" in listed.out
     assert KEY not in listed.out
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "free", "known"),
+    [
+        ("http://[::1]/v1", "gpt-oss-120b", True, True),
+        ("http://[2001:4860::1]/v1", "qwen3", False, False),
+        ("https://llm.example.com/v1", "gpt-oss-120b", False, False),
+        ("https://llm.example.com/v1", "openai/gpt-6.2-sol", False, True),
+        ("http://litellm:4000", "sonnet", False, True),
+        ("http://litellm:4000", "bedrock/us.anthropic.claude-sonnet-5-6", False, True),
+    ],
+)
+def test_only_a_local_servers_own_model_is_free(url, model, free, known):
+    adapter = llm.OpenAICompatibleAdapter("", url)
+    price = llm.Client({"mine": adapter}).price(adapter, model)
+    assert (price.rates(0).output == 0, price.known) == (free, known)
+
+
+async def test_a_server_of_any_name_gets_its_vendors_quirks(fake, configure):
+    table = f'[providers.box]\nbase_url = "{fake.url}/v1"\nvendor = "litellm"\n'
+    configure(table + 'headers = { Authorization = "Bearer key-in-a-header" }')
+    async with llm.Client.from_env() as client:
+        await llm.generate(client, "box/qwen3", "Hi", max_tokens=9)
+    assert fake.requests[0].body["max_completion_tokens"] == 9
+    assert client.keys["box Authorization"] == "key-in-a-header"
+    configure(table + 'protocol = "openai"')
+    with pytest.raises(ConfigurationError, match="compat"):
+        llm.Client.from_env()

@@ -227,3 +227,73 @@ async def test_the_rate_limit_spaces_requests_out(fake, client):
     began = time.monotonic()
     await asyncio.gather(*(generate(limited, MODEL, "Go") for _ in range(3)))
     assert time.monotonic() - began >= 0.099
+
+
+def paused(text):
+    body = {"id": "m", "type": "message", "role": "assistant", "model": MODEL, "stop_reason": "pause_turn"}
+    return Fault(200, body | {"content": [{"type": "text", "text": text}], "usage": {"output_tokens": 5}})
+
+
+async def test_the_pieces_of_a_paused_reply_are_joined_and_use_no_tool_round(fake, client):
+    fake.queue(
+        paused('{"name": '), paused('"Al", '), '"age": 3}', paused("Wait."), call("weather", city="Oslo"), "Warm."
+    )
+    result = await generate_object(client=client, model=MODEL, prompt="Go", schema=PlainPerson)
+    assert (result.output, result.usage.output_tokens, len(result.steps)) == (PlainPerson("Al", 3), 30, 1)
+    assert await generate(client, MODEL, "Go", tools=[weather]) == "Warm."
+    fake.respond = lambda seen: paused("a")
+    with pytest.warns(UserWarning, match="paused"):
+        assert await generate(client, MODEL, "Go") == "a" * 11
+
+
+async def test_a_field_with_a_default_is_never_offered_as_null(fake, client):
+    @dataclass
+    class Pet:
+        legs: int = 4
+
+    fake.queue('{"legs": 2}', "{}")
+    assert [await generate_object(client, "sol", "Go", schema=Pet) for _ in range(2)] == [Pet(2), Pet(4)]
+    sent = fake.requests[0].body["text"]["format"]
+    assert (sent["strict"], sent["schema"]["properties"]) == (True, {"legs": {"type": "integer"}})
+
+
+async def test_an_image_url_may_be_the_path_of_an_image_and_of_nothing_else(fake, client, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"abc")
+    await generate(client, MODEL, messages=[llm.Message.user(llm.Image(url=str(tmp_path / "a.jpg")))])
+    source = fake.requests[0].body["messages"][0]["content"][0]["source"]
+    assert source == {"type": "base64", "media_type": "image/jpeg", "data": "YWJj"}
+    with pytest.raises(ValueError, match="from_file"):
+        llm.Image(url=str(tmp_path / "notes.txt"), media_type="image/png")
+
+
+async def test_a_tool_may_have_any_ordinary_parameters(fake, client):
+    @dataclass(slots=True)
+    class Place:
+        city: str
+
+    def files(workspace: str, kinds: list[str] = ["py"]):  # noqa: B006
+        return f"{workspace} {kinds[0]}"
+
+    fake.queue(Reply(calls=[("files", {"workspace": "w"}), ("place", {"city": "Oslo"})]))
+    await generate(client, MODEL, "Go", tools=[files, llm.Tool("place", "", Place, lambda city: city)])
+    assert fake.requests[1].results == ["w py", "Oslo"]
+
+
+async def test_no_policy_repeats_text_that_was_given_out(fake, client):
+    fake.queue(Reply("Half", broken=True))
+    policy = llm.RetryPolicy(base_delay=0, should_retry=lambda error: True)
+    with pytest.raises(errors.StreamError):
+        [piece async for piece in stream(client, MODEL, "Go", retry_policy=policy)]
+
+
+async def test_only_the_start_of_an_error_body_is_read(fake, client):
+    fake.queue(Fault(400, "x" * 1_000_000, {"content-length": 10**12}))
+    with pytest.raises(errors.InvalidRequestError):
+        await generate(client, MODEL, "Go", timeout=10)
+
+
+async def test_a_parameter_with_no_schema_is_refused_by_the_tools_name(client):
+    def greet(person: ModelPerson): ...
+
+    with pytest.raises(errors.ConfigurationError, match="greet"):
+        await generate(client, MODEL, "Go", tools=[greet])

@@ -75,14 +75,18 @@ class Client:
 
     def price(self, adapter: ProviderAdapter, model: str) -> Price:
         """A local server is free, unless it stands in front of a vendor's model, or the config file prices it."""
-        price_list = adapter.price_list or catalog.vendor_of(model.rpartition("/")[2]) or ""
-        facts = self.models.get(model)
+        facts, price_list = self.models.get(model), adapter.price_list
+        if not price_list:
+            model = catalog.vendors_id(model.rpartition("/")[2].rpartition("anthropic.")[2])  # As Bedrock has it.
+            price_list = catalog.vendor_of(model) or ""
         return facts.applied_to(price_list, model) if facts else price_of(price_list, model)
 
     @property
     def keys(self) -> dict[str, str]:
         """Each provider's key, for those who must keep them out of sight."""
         keys = {f"{name} key": getattr(adapter, "api_key", "") for name, adapter in self.providers.items()}
+        for name, adapter in self.providers.items():
+            keys |= {f"{name} {header}": key for header, key in getattr(adapter, "logins", {}).items()}
         return {name: key for name, key in keys.items() if key}
 
     def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
@@ -102,7 +106,7 @@ class Client:
         response = None
         async with aclosing(self.stream(request)) as events:
             async for event in events:
-                response = event.response
+                response = event.response or response
                 if watch:
                     watch(event)
         if response is None:

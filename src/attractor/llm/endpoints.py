@@ -1,10 +1,8 @@
 """Providers, from the environment and from the user's config file."""
 
-import ipaddress
 import os
 from importlib import import_module
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -12,7 +10,7 @@ from msgspec.structs import replace
 from attractor.config import read_config, user_config_path
 from attractor.llm.adapters.base import HttpAdapter, Timeouts
 from attractor.llm.errors import ConfigurationError
-from attractor.llm.prices import ANY_PROVIDER, ModelFacts
+from attractor.llm.prices import ModelFacts, price_list_at
 
 HOSTED = ("anthropic", "openai", "gemini")
 
@@ -35,6 +33,8 @@ class Endpoint(Struct, forbid_unknown_fields=True):
     model: str | None = None
     """For a request that names none."""
     price_list: str | None = None
+    vendor: Literal["ollama", "vllm", "llama.cpp", "openrouter", "deepseek", "litellm"] | None = None
+    """Whose server it is, for the `compat` protocol, when neither its name nor its URL says."""
     headers: dict[str, str] = {}
     connect_timeout: Seconds = 10
     silence_timeout: Seconds = 600
@@ -90,7 +90,7 @@ def _completed(name: str, table: Endpoint) -> Endpoint:
     known, env = _KNOWN.get(name, Endpoint("compat")), os.environ
     variable = table.api_key_env or known.api_key_env
     key = table.api_key or env.get(variable or "")
-    headers = table.headers
+    headers, listed = table.headers, _KNOWN.get(table.vendor or "", known).price_list
     if variable == "GEMINI_API_KEY":
         key = key or env.get("GOOGLE_API_KEY")
     if name == "openai":
@@ -102,29 +102,23 @@ def _completed(name: str, table: Endpoint) -> Endpoint:
         api_key=key,
         api_key_env=variable,
         headers=headers,
-        price_list=known.price_list if table.price_list is None else table.price_list,
+        price_list=listed if table.price_list is None else table.price_list,
     )
 
 
 def _adapter(name: str, endpoint: Endpoint) -> HttpAdapter:
     if not endpoint.base_url and name not in HOSTED:
         raise ConfigurationError(f"[providers.{name}] in {user_config_path()} needs a base_url")
+    if endpoint.vendor and endpoint.protocol != "compat":
+        raise ConfigurationError(f'[providers.{name}] in {user_config_path()}: `vendor` needs protocol = "compat"')
     adapter = adapter_class(endpoint.protocol or "compat")(
         endpoint.api_key or "",
         endpoint.base_url,
         name=name,
+        vendor=endpoint.vendor,
         default_headers=endpoint.headers,
         timeouts=Timeouts(endpoint.connect_timeout, endpoint.silence_timeout, endpoint.total_timeout),
     )
     adapter.default_model = endpoint.model or (adapter.default_model if name in HOSTED else "")
-    unlisted = "" if _is_local(adapter.base_url) else ANY_PROVIDER
-    adapter.price_list = unlisted if endpoint.price_list is None else endpoint.price_list
+    adapter.price_list = price_list_at(adapter.base_url) if endpoint.price_list is None else endpoint.price_list
     return adapter
-
-
-def _is_local(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return "." not in host or host.endswith((".local", ".localhost")) or ipaddress.ip_address(host).is_private
-    except ValueError:
-        return False

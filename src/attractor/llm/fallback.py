@@ -32,4 +32,7 @@ async def persevere(
                 errors.append(error)
         raise next((error for error in errors if error.retryable), errors[0])
 
-    return await retry(down_the_chain, policy)
+    def should_retry(error: SDKError) -> bool:
+        return not too_late() and (policy.should_retry(error) if policy.should_retry else error.retryable)
+
+    return await retry(down_the_chain, replace(policy, should_retry=should_retry))

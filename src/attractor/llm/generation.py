@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from attractor.llm.calls import FinishReason, Request, Response, ResponseFormat, ToolChoice, Usage
 from attractor.llm.client import Client, Watcher
@@ -13,7 +14,9 @@ from attractor.llm.fallback import persevere
 from attractor.llm.messages import Json, Message, Role, ToolCall, ToolResult
 from attractor.llm.retry import RetryPolicy
 from attractor.llm.streaming import StreamEvent, StreamEventType
-from attractor.llm.tools import Tool, answer
+from attractor.llm.tools import OFFERED, Tool, answer
+
+_MOST_PAUSES = 10
 
 
 class TimeoutConfig(Struct, frozen=True):
@@ -100,7 +103,8 @@ class Generation:
             raise ConfigurationError("give either a prompt or messages, and not both")
         self.messages = [Message.system(system)] if (system := options.get("system")) else []
         self.messages += self.options["messages"] if prompt is None else [Message.user(prompt)]
-        self.tools = {tool.name: tool for tool in map(Tool.of, self.options.get("tools", ()))}
+        tools = (Tool.of(tool, OFFERED) for tool in self.options.get("tools", ()))
+        self.tools = {tool.name: tool for tool in tools}
         timeout = options.get("timeout")
         self.timeout = timeout if isinstance(timeout, TimeoutConfig) else TimeoutConfig(timeout)
         self.abort = options.get("abort_signal") or asyncio.Event()
@@ -126,8 +130,7 @@ class Generation:
         rounds = self.options.get("max_tool_rounds", self.options.get("max_rounds", 1))
         stop_when = self.options.get("stop_when")
         while True:
-            response = await self._ask(watch)
-            self.messages.append(response.message)
+            response = await self._whole_reply(watch)
             step, in_bounds = StepResult(response, []), len(self.steps) < rounds
             self.steps.append(step)
             if in_bounds and self._can_answer(response):
@@ -136,12 +139,22 @@ class Generation:
                     *(answer(call, self.tools, offered) for call in step.tool_calls)
                 )
                 self.messages.append(Message(Role.TOOL, step.tool_results))
-            goes_on = step.tool_results or (in_bounds and response.finish_reason.reason == "paused")
-            last = not goes_on or (stop_when and stop_when(self.steps))
+            last = not step.tool_results or (stop_when and stop_when(self.steps))
             if watch:
                 watch(StreamEvent(StreamEventType.FINISH if last else StreamEventType.STEP_FINISH, response=response))
             if last:
                 return GenerateResult(response, step.tool_results, self.steps, self.messages)
+
+    async def _whole_reply(self, watch: Watcher | None) -> Response:
+        """The pieces of a paused reply, as one. The conversation keeps them apart, as the provider needs them."""
+        pieces: list[Response] = []
+        while not pieces or (pieces[-1].finish_reason.reason == "paused" and len(pieces) <= _MOST_PAUSES):
+            pieces.append(await self._ask(watch))
+            self.messages.append(pieces[-1].message)
+        if len(pieces) == 1:
+            return pieces[0]
+        message = replace(pieces[-1].message, content=[part for piece in pieces for part in piece.message.content])
+        return replace(pieces[-1], message=message, usage=sum((piece.usage for piece in pieces), Usage()))
 
     def _can_answer(self, response: Response) -> bool:
         """A call in a reply that was cut off is never run, and one to a tool with no function is the caller's."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 Json = dict[str, Any]
 
@@ -49,6 +50,19 @@ class _Media(_Part, frozen=True):
     def __post_init__(self) -> None:
         if (self.data is None) == (self.url is None):
             raise ValueError(f"give {type(self).__name__} either data or a url")
+        if self.url is not None and ":" not in self.url.partition("/")[0]:
+            self._load(self.url)
+
+    def _load(self, path: str) -> None:
+        """Only an image is read, since a URL may come from someone who should not be sent our other files."""
+        from mimetypes import guess_type
+
+        kind = guess_type(path)[0] or ""
+        if not (isinstance(self, Image) and kind.startswith("image/")):
+            raise ValueError(f"{path!r} is not a URL; for a file, use {type(self).__name__}.from_file")
+        force_setattr(self, "data", Path(path).expanduser().read_bytes())
+        force_setattr(self, "media_type", self.media_type or kind)
+        force_setattr(self, "url", None)
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:

@@ -1,12 +1,16 @@
 """What calls cost. The figures come from genai-prices, which is loaded on first need."""
 
+import ipaddress
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from attractor.llm.calls import Usage
+from attractor.llm.catalog import vendor_of
 
 ANY_PROVIDER = "*"
 """The price list of a hosted endpoint that genai-prices does not know."""
@@ -71,6 +75,17 @@ class ModelFacts(Struct, frozen=True, forbid_unknown_fields=True):
         return replace(price, context_window=self.context_window or price.context_window)
 
 
+def price_list_at(url: str) -> str:
+    """The price list of a server of which only the address is known: none, if it is local."""
+    host = ""
+    try:
+        host = urlsplit(url).hostname or ""
+        local = ipaddress.ip_address(host).is_private
+    except ValueError:
+        local = "." not in host or host.endswith((".local", ".localhost"))
+    return "" if local else ANY_PROVIDER
+
+
 @cache
 def price_of(price_list: str, model: str) -> Price:
     if not price_list:
@@ -82,15 +97,15 @@ def price_of(price_list: str, model: str) -> Price:
     snapshot, now = get_snapshot(), datetime.now(UTC)
     providers = {provider.id: provider for provider in snapshot.providers}
     provider = providers.get(_LIST_NAMES.get(price_list, price_list))
-    try:
-        name = model if provider and provider.id == "openrouter" else model.rpartition("/")[2]
+    name, window = model if provider and provider.id == "openrouter" else model.rpartition("/")[2], None
+    with suppress(LookupError):
         found = snapshot.find_provider_model(name, provider, None, None)[1]
-        return replace(_price(found.get_prices(now)), context_window=found.context_window)
-    except LookupError:
-        models = (provider or providers["anthropic"]).models
-        dearest = [_price(other.get_prices(now)).tiers[-1][1] for other in models]
-        highest = (max(getattr(rates, name) for rates in dearest) for name in Rates.__struct_fields__)
-        return Price(((0, Rates(*highest)),), known=False)
+        window = found.context_window
+        if provider or vendor_of(name):  # Each host sets its own price for an open model.
+            return replace(_price(found.get_prices(now)), context_window=window)
+    dearest = [_price(other.get_prices(now)).tiers[-1][1] for other in (provider or providers["anthropic"]).models]
+    highest = (max(getattr(rates, field) for rates in dearest) for field in Rates.__struct_fields__)
+    return Price(((0, Rates(*highest)),), known=False, context_window=window)
 
 
 def _price(prices: Any) -> Price:

@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, get_type_hints
 
 import msgspec
@@ -14,7 +15,7 @@ from attractor.llm.errors import ConfigurationError
 from attractor.llm.messages import Image, Json, ToolCall, ToolResult
 from attractor.llm.shapes import shape_of
 
-_INJECTED = ("messages", "abort_signal", "tool_call_id", "workspace")
+OFFERED = ("messages", "abort_signal", "tool_call_id")
 
 
 class Tool:
@@ -34,18 +35,24 @@ class Tool:
         self.definition = ToolDefinition(name, description, self._shape.schema)
 
     @classmethod
-    def of(cls, function: "Tool | Callable[..., Any]") -> "Tool":
-        """A tool from a function's name, docstring and type hints."""
+    def of(cls, function: "Tool | Callable[..., Any]", offered: Sequence[str] = (*OFFERED, "workspace")) -> "Tool":
+        """A tool from a function's name, docstring and type hints. The model is not asked for what is `offered`."""
         if isinstance(function, Tool):
             return function
         hints = get_type_hints(function, include_extras=True)
-        fields = [
-            (name, hints.get(name, Any), msgspec.NODEFAULT if p.default is p.empty else p.default)
+        members = [
+            (name, hints.get(name, Any), _default(p))
             for name, p in inspect.signature(function).parameters.items()
-            if name not in _INJECTED and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            if name not in offered and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         ]
-        arguments = msgspec.defstruct("Arguments", fields, kw_only=True)
-        return cls(function.__name__, inspect.getdoc(function) or "", arguments, function)
+        try:
+            arguments = msgspec.defstruct("Arguments", members, kw_only=True)
+            return cls(function.__name__, inspect.getdoc(function) or "", arguments, function)
+        except TypeError as error:
+            raise ConfigurationError(
+                f"a parameter of {function.__name__} has a type with no JSON Schema; use plain types or dataclasses,"
+                " or give a pydantic model as the `parameters` of a Tool"
+            ) from error
 
     async def call(self, arguments: Json, offered: Mapping[str, object]) -> object:
         """Check the arguments and run the function. One that is not async runs in a thread."""
@@ -59,9 +66,18 @@ class Tool:
         return await result if inspect.isawaitable(result) else result
 
 
+def _default(parameter: inspect.Parameter) -> Any:
+    default: Any = parameter.default
+    if not isinstance(default, Hashable):  # msgspec refuses a default that can be changed.
+        return msgspec.field(default_factory=lambda: default)
+    return msgspec.NODEFAULT if default is parameter.empty else default
+
+
 def _by_name(checked: Any) -> Json:
     if isinstance(checked, msgspec.Struct):
         return asdict(checked)
+    if is_dataclass(checked):
+        return {field.name: getattr(checked, field.name) for field in fields(checked)}
     return dict(getattr(checked, "__dict__", checked))
 
 

@@ -14,11 +14,15 @@ from attractor.llm.errors import ProviderError, StreamError
 from attractor.llm.families import Family, family_of
 from attractor.llm.faults import provider_error, rate_limit
 from attractor.llm.messages import Json, Message, Opaque, Thinking
+from attractor.llm.prices import price_list_at
 from attractor.llm.sse import SSEReader
 from attractor.llm.streaming import Assembler, StreamEvent
 
 if TYPE_CHECKING:
     from attractor.llm.transport import Transport
+
+_MOST_ERROR_BYTES = 64 * 1024
+_LOGIN = re.compile("(?i)auth|key|token|secret")
 
 
 class ProviderAdapter(Protocol):
@@ -76,7 +80,7 @@ class HttpAdapter(ABC):
     own_options: ClassVar[Sequence[str]] = ()
     """The provider options that the adapter reads itself, which are not part of the body."""
     default_model: str
-    price_list: str
+    price_list: str = ""
 
     def __init__(
         self,
@@ -84,13 +88,16 @@ class HttpAdapter(ABC):
         base_url: str | None = None,
         *,
         name: str | None = None,
+        vendor: str | None = None,
         default_headers: Mapping[str, str] | None = None,
         timeouts: Timeouts | None = None,
     ) -> None:
         self.name = name or self.protocol
+        self.vendor_name = vendor
         self.api_key = api_key.strip()
         self.base_url = (base_url or self.default_base_url).strip().rstrip("/")
         self.default_headers = {"content-type": "application/json", **(default_headers or {})}
+        self.price_list = self.price_list or price_list_at(self.base_url)
         self.timeouts = timeouts or Timeouts()
         self._transport: Transport | None = None
 
@@ -128,7 +135,12 @@ class HttpAdapter(ABC):
         headers = prepared.headers | self.default_headers
         async with self.transport.post(self.base_url + prepared.path, headers, body) as reply:
             if reply.status != 200:
-                raise self._error(reply.status, await reply.read(), reply.headers)
+                start = bytearray()
+                async for chunk in reply.content.iter_any():
+                    start += chunk
+                    if len(start) >= _MOST_ERROR_BYTES:
+                        break
+                raise self._error(reply.status, bytes(start), reply.headers)
             reader.rate_limit = rate_limit(reply.headers)
             try:
                 if reply.content_type == "text/event-stream":
@@ -146,7 +158,9 @@ class HttpAdapter(ABC):
                 (said,), error.args = error.args, ()  # It stays in the chain, and may quote the key.
                 raise self._error(200, said, reply.headers) from None
             except (msgspec.DecodeError, UnicodeError, LookupError, AttributeError, TypeError, RecursionError) as error:
-                raise StreamError(f"{self.name} sent a reply that is not in its format: {error!r}") from error
+                # Not its repr: that of a UnicodeError holds all of the bytes.
+                fault = f"{type(error).__name__}: {error}"
+                raise StreamError(f"{self.name} sent a reply that is not in its format: {fault}") from error
         if reader.finish_reason is None:
             raise StreamError(f"the reply from {self.name} ended early")
         reader.finish(reader.finish_reason)
@@ -155,11 +169,16 @@ class HttpAdapter(ABC):
 
     def _error(self, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
         text = body.decode(errors="replace")
-        logins = [value for name, value in self.default_headers.items() if re.search("(?i)auth|key|token", name)]
-        for key in " ".join([self.api_key, *logins]).split():
+        for key in " ".join([self.api_key, *self.logins.values()]).split():
             if len(key) >= 8:
                 text = text.replace(key, "[key]")
         return provider_error(self.name, status, text, headers)
+
+    @property
+    def logins(self) -> dict[str, str]:
+        """The keys in the configured headers, without a scheme such as `Bearer`."""
+        headers = self.default_headers.items()
+        return {name: value.split()[-1] for name, value in headers if value.strip() and _LOGIN.search(name)}
 
     @property
     def transport(self) -> "Transport":

@@ -246,13 +246,12 @@ class OpenAICompatibleAdapter(HttpAdapter):
     protocol = "compat"
     default_base_url = "http://localhost:11434/v1"
     default_model = ""
-    price_list = ""
     reader = _Reader
     families = _FAMILIES
 
     @cached_property
     def vendor(self) -> Vendor:
-        where = f"{self.name} {self.base_url}".lower()
+        where = (self.vendor_name or f"{self.name} {self.base_url}").lower()
         return next(vendor for vendor in _VENDORS if re.search(vendor.pattern, where))
 
     def prepare(self, request: Request) -> Prepared:
