@@ -9,7 +9,7 @@ import click
 
 from attractor.cli.output import abandon, say
 from attractor.cli.progress import Progress
-from attractor.cli.summary import print_report
+from attractor.cli.summary import print_answer, print_report
 from attractor.journal.store import StoreError
 from attractor.runs.report import Report
 from attractor.runs.runner import Runner
@@ -17,7 +17,9 @@ from attractor.runs.runner import Runner
 EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1, "paused": 3, "interrupted": 130}
 
 
-def attend(action: Callable[[Runner], Awaitable[Report]], *, as_json: bool, verbose: bool) -> int:
+def attend(
+    action: Callable[[Runner], Awaitable[Report]], *, as_json: bool, verbose: bool, answer_only: bool = False
+) -> int:
     """Do what takes a run, report on the run, and give the exit code."""
     report = asyncio.run(_attend(action, verbose))
     if not as_json:
@@ -25,7 +27,10 @@ def attend(action: Callable[[Runner], Awaitable[Report]], *, as_json: bool, verb
     elif report.next_command:
         say(f"{report.status}: {report.error or 'by a signal'}\nto continue: {report.next_command}", err=True)
     try:
-        print_report(report, as_json)
+        if answer_only and not as_json:
+            print_answer(report)
+        else:
+            print_report(report, as_json)
     except BrokenPipeError:
         abandon(sys.stdout)
     return EXIT_CODES.get(report.status, 0)

@@ -7,7 +7,7 @@ from attractor.graph.variables import as_text
 from attractor.graph.words import is_failure
 from attractor.journal import records
 from attractor.llm.messages import ToolCall
-from attractor.llm.transcript import Entry, Replied, ToolFinished, ToolStarted, UserInput
+from attractor.llm.transcript import Compacted, Entry, Replied, ToolFinished, ToolStarted, UserInput
 
 Line = tuple[str, str | None]
 """Text and its colour."""
@@ -63,6 +63,8 @@ class Narrator:
                 subject = as_text(next(iter(call.arguments.values()), ""))
                 activity.doing = one_line(f"{call.name} {subject}")
                 yield margin + activity.doing, "dim"
+            case Compacted():
+                yield f"{margin}the conversation was compacted", "dim"
             case ToolFinished(result) if self.verbose:
                 yield _block(result.content, margin + "  "), "dim"
             case UserInput() if self.verbose or entry.source != "task":

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 
 from attractor.cli.foreground import attend
 from attractor.cli.output import json_option, say
+from attractor.runs.creation import one_task
 
 
 def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -45,22 +47,37 @@ _SHARED = (
 )
 
 
-def shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+_STARTING = (
+    click.option(
+        "-w",
+        "--workdir",
+        metavar="DIR",
+        default=".",
+        type=click.Path(),
+        help="Where the work is done.  [default: here]",
+    ),
+    click.option("--run-id", metavar="ID", help="Name the run."),
+    click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here."),
+    click.option("--no-tools", is_flag=True, help="Make each LLM stage one completion, with no tools."),
+    click.option("--system-prompt", metavar="TEXT", help="In place of the agent's whole system prompt."),
+    click.option("--sandbox", is_flag=True, help="Confine commands with bubblewrap."),
+    click.option("--docker", is_flag=True, help="Run commands in a container."),
+    click.option("--docker-image", metavar="IMAGE", help="The container's image.  [default: python:3.12-slim]"),
+    click.option("--allow-network", is_flag=True, help="Let confined commands use the network."),
+)
+
+Command = Callable[..., None]
+
+
+def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
-@click.option(
-    "-w", "--workdir", metavar="DIR", default=".", type=click.Path(), help="Where the work is done.  [default: here]"
-)
 @click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
 @click.option("--var", "variables", metavar="K=V", multiple=True, callback=_pairs, help="Set the value $K.")
-@click.option("--run-id", metavar="ID", help="Name the run.")
-@click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here.")
-@shared_options
+@with_options(*_STARTING, *_SHARED)
 def run(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a pipeline.
 
@@ -71,10 +88,27 @@ def run(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="ID")
-@shared_options
+@with_options(*_SHARED)
 def resume(run_id: str, as_json: bool, verbose: bool, **changes: Any) -> None:
     """Carry on a run that paused or was interrupted. Nothing that had finished is done again."""
     sys.exit(attend(lambda runner: runner.resume(run_id, **changes), as_json=as_json, verbose=verbose))
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("--allowed-tools", metavar="RULES", default="", help="Such as Read,Grep,Bash(git:*).")
+@click.option("--mcp", "mcp_servers", metavar="NAMES", default="", help="MCP servers from your config file.")
+@click.option("--max-turns", metavar="N", type=click.IntRange(0), default=0, help="Fail after this many replies.")
+@with_options(*_STARTING, *_SHARED)
+def agent(prompt: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Give the coding agent one task, and print its answer. With - for PROMPT, the task is read from stdin.
+
+    It is a run like any other, with a budget, and can be resumed.
+    """
+    task = sys.stdin.read() if prompt == "-" else prompt
+    attributes = {name: str(options.pop(name)) for name in ("allowed_tools", "mcp_servers", "max_turns")}
+    options |= one_task(task, attributes)
+    sys.exit(attend(lambda runner: runner.run(**options), as_json=as_json, verbose=verbose, answer_only=True))
 
 
 @click.command()

@@ -15,7 +15,13 @@ _TAIL_LINES = 15
 _MARGIN = 11
 
 
-def print_report(report: Report, as_json: bool) -> None:
+def print_answer(report: Report) -> None:
+    """The last stage's own words are the result, and the summary is progress."""
+    say(report.last_output)
+    print_report(report, as_json=False, err=True)
+
+
+def print_report(report: Report, as_json: bool, err: bool = False) -> None:
     if as_json:
         say_json(report)
         return
@@ -23,10 +29,10 @@ def print_report(report: Report, as_json: bool) -> None:
         "scripted model, no cost" if report.scripted else f"{money(report.cost_usd)} of {money(report.max_budget_usd)}"
     )
     facts = f"{count(report.steps, 'step')}, {span(report.duration)}, {cost}"
-    say(f"{report.status.upper()}  {report.name}  ({facts})", _COLOURS.get(report.status, "yellow"))
+    say(f"{report.status.upper()}  {report.name}  ({facts})", _COLOURS.get(report.status, "yellow"), err=err)
     for title, text in _sections(report):
         if text:
-            say(f"{title:<{_MARGIN}}{indent(text, ' ' * _MARGIN).lstrip()}")
+            say(f"{title:<{_MARGIN}}{indent(text, ' ' * _MARGIN).lstrip()}", err=err)
 
 
 def _sections(report: Report) -> list[tuple[str, str]]:

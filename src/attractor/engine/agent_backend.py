@@ -1,17 +1,24 @@
 """The built-in agent as a backend."""
 
+from contextlib import AsyncExitStack
 from itertools import takewhile
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from attractor.agent.session import CORE_TOOLS, Session, SessionConfig
+from attractor.agent import mcp
+from attractor.agent.config import SessionConfig
+from attractor.agent.events import Event, Notice
+from attractor.agent.hooks import Hooks
+from attractor.agent.profiles import NO_TOOLS
+from attractor.agent.session import Result, Session
 from attractor.agent.tools.base import Tool, Toolbox, ToolError, tool
 from attractor.engine import verdicts
 from attractor.engine.backend import Reply, Task, fallbacks_of, model_of
 from attractor.engine.budget import Meter
-from attractor.engine.run import Pause, StageFailure
+from attractor.engine.run import Pause, StageFailure, Step
 from attractor.llm.endpoints import how_to_configure
 from attractor.llm.errors import AuthenticationError, ContentFilterError, ContextLengthError, NotFoundError, SDKError
 from attractor.llm.messages import Role, ToolResult
@@ -32,44 +39,77 @@ class ReportOutcome(Struct):
     context: Annotated[dict[str, Any], Meta(description="Values for later stages, by name.")] = {}
 
 
-class AgentBackend:
-    has_tools = True
+class AgentBackend(Struct, frozen=True):
+    has_tools: bool = True
 
     async def __call__(self, task: Task) -> Reply:
-        step, stage = task.step, task.step.stage
-        settings = step.run.state.settings
+        step, run = task.step, task.step.run
+        config, tools = self._config(step), [_reporting_tool(task)] * self.has_tools
+
+        def pass_on_warnings(event: Event) -> None:
+            if type(event) is Notice and event.kind == "warning":
+                run.warn(f"`{step.stage.id}`: {event.message}")
+
+        async with AsyncExitStack() as stack:
+            if self.has_tools and step.stage.mcp_servers:
+                await run.before_effect()
+                tools += await stack.enter_async_context(
+                    mcp.connect(mcp.configured(step.stage.mcp_servers), step.workspace)
+                )
+            session = Session(
+                run.services.client,
+                step.workspace,
+                config,
+                tools=tools,
+                recorder=task.conversation,
+                through=Meter(step),
+            )
+            session.listeners.append(pass_on_warnings)
+            result = await _work(step, await stack.enter_async_context(session))
+        if _last_report_was_refused(session.transcript):
+            task.report(None)
+        unfinished = "" if result.success else _UNFINISHED.get(result.stopped, "the model stopped abnormally")
+        return Reply(_closing_text(session.transcript), unfinished)
+
+    def _config(self, step: Step) -> SessionConfig:
+        stage, settings = step.stage, step.run.state.settings
         model, provider = map(step.expand, model_of(stage, settings))
-        config = SessionConfig(
+        return SessionConfig(
             model=model,
             provider=provider or None,
             fallback_models=fallbacks_of(stage, settings),
             reasoning_effort=stage.reasoning_effort or None,
             max_tokens=stage.max_tokens,
-            max_turns=stage.max_turns,
+            retry=RetryPolicy(settings.provider_retries, max_delay=600),
+            profile=None if self.has_tools else NO_TOOLS,
             goal=step.lane.inputs.get("graph.goal", ""),
             instruction=step.expand(stage.system_prompt),
+            system_prompt=settings.system_prompt or None,
+            max_tool_rounds_per_input=stage.max_turns if self.has_tools else 1,
+            allowed_tools=stage.allowed_tools,
+            hooks=Hooks(stage.pre_tool_hook, stage.post_tool_hook),
             pass_env=stage.pass_env,
-            retry=RetryPolicy(settings.provider_retries, max_delay=600),
         )
-        tools = [*CORE_TOOLS, _reporting_tool(task)]
-        session = Session(Meter(task.conversation), step.workspace, config, tools=tools, recorder=task.conversation)
-        try:
-            result = await session.work()
-        except (ContextLengthError, ContentFilterError) as error:
-            raise StageFailure(str(error)) from error
-        except NotFoundError as error:
-            mend = f"--map-model {model}=MODEL" if stage.llm_model else "--model MODEL"
-            raise Pause(f"`{stage.id}` could not call its model: {error}", mend) from error
-        except AuthenticationError as error:
-            raise Pause(
-                f"`{stage.id}` was refused: {error}; to give it a good key, {how_to_configure(error.provider)}"
-            ) from error
-        except SDKError as error:
-            raise Pause(f"`{stage.id}` could not call its model: {error}") from error
-        if _last_report_was_refused(task.conversation.transcript):
-            task.report(None)
-        unfinished = "" if result.success else _UNFINISHED.get(result.stopped, "the model stopped abnormally")
-        return Reply(_closing_text(task.conversation.transcript), unfinished)
+
+
+async def _work(step: Step, session: Session) -> Result:
+    try:
+        return await session.work()
+    except (ContextLengthError, ContentFilterError) as error:
+        raise StageFailure(str(error)) from error
+    except (SDKError, Pause) as error:
+        pause = step.run.halt(error if isinstance(error, Pause) else _pause_for(step, error))
+        await session.subagents.settle()
+        raise pause from None
+
+
+def _pause_for(step: Step, error: SDKError) -> Pause:
+    reason = f"`{step.stage.id}` could not call its model: {error}"
+    if isinstance(error, NotFoundError):
+        return Pause(reason, f"--map-model {step.stage.llm_model}=MODEL" if step.stage.llm_model else "--model MODEL")
+    if isinstance(error, AuthenticationError):
+        return Pause(f"{reason}; to give it a good key, {how_to_configure(error.provider)}")
+    return Pause(reason)
 
 
 def _reporting_tool(task: Task) -> Tool:
@@ -83,7 +123,7 @@ def _reporting_tool(task: Task) -> Tool:
             raise ToolError(f"Not recorded: {problem}. Call report_outcome again.") from problem
         return "Recorded. Now give your final reply."
 
-    return report_outcome
+    return replace(report_outcome, inheritable=False)
 
 
 def _last_report_was_refused(transcript: Transcript) -> bool:

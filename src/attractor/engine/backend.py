@@ -5,15 +5,13 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
+from attractor.agent.recorder import new_task
 from attractor.engine.run import Step
 from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
 from attractor.journal.records import Outcome, Settings, Turn
 from attractor.llm import catalog
-from attractor.llm.messages import ToolResult
-from attractor.llm.transcript import Entry, ToolFinished, Transcript, UserInput
-
-_ABANDONED = "The task was stopped before this call finished. It may have done all, some or none of its work."
+from attractor.llm.transcript import Entry, Transcript
 
 
 class Reply(Struct, frozen=True):
@@ -35,8 +33,15 @@ class Conversation:
     def record(self, entry: Entry) -> None:
         self.step.run.record(Turn(entry, self.session, lane=self.step.lane.id))
 
-    async def commit(self, entry: Entry) -> None:
-        await self.step.run.before_effect(Turn(entry, self.session, lane=self.step.lane.id))
+    async def commit(self, entry: Entry | None = None) -> None:
+        await self.step.run.before_effect(entry and Turn(entry, self.session, lane=self.step.lane.id))
+
+    def child(self, name: str) -> "Conversation":
+        return Conversation(self.step, f"{self.session}/{name}")
+
+    def children(self) -> list[str]:
+        paths = (session.rpartition("/") for session in self.step.lane.transcripts)
+        return [name for parent, slash, name in paths if slash and parent == self.session]
 
 
 class Task:
@@ -65,15 +70,15 @@ class Task:
         self.step.note("verdict", msgspec.to_builtins(verdict))
 
     def say(self, text: str) -> None:
-        # A stage that was stopped can leave calls open on its thread. They are not this stage's to run.
-        for call in self.conversation.transcript.unanswered:
-            self.conversation.record(ToolFinished(ToolResult(call.id, _ABANDONED, is_error=True)))
-        self.conversation.record(UserInput(text))
+        for entry in new_task(self.conversation.transcript, text):
+            self.conversation.record(entry)
 
 
 class Backend(Protocol):
-    has_tools: bool
-    """Whether the model can call `report_outcome`. If not, it is asked for its verdict in text."""
+    @property
+    def has_tools(self) -> bool:
+        """Whether the model can call `report_outcome`. If not, it is asked for its verdict in text."""
+        ...
 
     async def __call__(self, task: Task) -> Reply:
         """Answer `task.prompt`. After a crash it is called again, and carries on from what it recorded."""

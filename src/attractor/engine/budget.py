@@ -7,8 +7,7 @@ import sys
 import msgspec
 from msgspec.structs import replace
 
-from attractor.engine.backend import Conversation
-from attractor.engine.run import Pause, StageFailure
+from attractor.engine.run import Pause, StageFailure, Step
 from attractor.journal.records import CallReserved, CallSettled
 from attractor.llm.calls import Request, Response, Usage
 from attractor.llm.client import Watcher
@@ -26,17 +25,16 @@ _PROMPT_OVERHEAD = 600
 class Meter:
     """The client as a stage's agent sees it."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self.step = conversation.step
-        self.run = self.step.run
-        self.transcript = conversation.transcript
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.run = step.run
 
     async def complete(self, request: Request, watch: Watcher | None = None) -> Response:
         run, lane, client = self.run, self.step.lane.id, self.run.services.client
         adapter, model = client.resolve(request.model, request.provider)
         if not (price := client.price(adapter, model)).known:
             run.warn(f"{model} has no known price, so it counts at the highest of {adapter.name}")
-        prompt_usd, token_usd = price.worst_case(self._most_prompt_tokens(request))
+        prompt_usd, token_usd = price.worst_case(_most_tokens(request))
         family = adapter.family(model)
         wanted = min(request.max_tokens or DEFAULT_MAX_TOKENS, family.max_output or sys.maxsize)
         allowed, shortfall = await self._allowance(prompt_usd, token_usd, wanted)
@@ -60,7 +58,7 @@ class Meter:
             max_tokens=allowed if token_usd else request.max_tokens,
             reasoning_effort=request.reasoning_effort
             or (DEFAULT_EFFORT if adapter.name in HOSTED and family.efforts else None),
-            tags=self._tags(),
+            tags=request.tags | self._tags(),
         )
         try:
             response = await client.complete(request, see)
@@ -71,7 +69,8 @@ class Meter:
                 worst = 0
             self._settle(CallSettled(call, model, unconfirmed_usd=worst, error=str(error) or "stopped", lane=lane))
             raise
-        if (answering := client.price(adapter, response.model)).known and model not in client.models:
+        answering = client.price(adapter, response.model)
+        if answering.known and answering.rates(0).output and model not in client.models:
             price = answering
         usage = Usage() if response.cached else response.usage
         unconfirmed = 0 if response.usage.total_tokens else worst
@@ -111,16 +110,14 @@ class Meter:
             return allowed, shortfall
         return wanted, None
 
-    def _most_prompt_tokens(self, request: Request) -> int:
-        """What the provider counted last time, and a token for each byte added since."""
-        last, added = self.transcript.response, 0
-        for message in reversed(request.messages):
-            if last and message is last.message and last.usage.total_tokens:
-                return last.usage.total_tokens + added
-            added += message.size
-        return added + len(msgspec.json.encode(request.tools)) + _PROMPT_OVERHEAD
-
     def _tags(self) -> dict[str, str]:
         visit = self.step.visit
-        place = {"visit": visit.number, "prompt": len(visit.prompts), "turn": self.transcript.turns}
-        return {"stage": visit.name} | {name: str(number) for name, number in place.items()}
+        return {"stage": visit.name, "visit": str(visit.number), "prompt": str(len(visit.prompts))}
+
+
+def _most_tokens(request: Request) -> int:
+    if request.most_input_tokens is not None:
+        return request.most_input_tokens
+    return (
+        sum(message.size for message in request.messages) + len(msgspec.json.encode(request.tools)) + _PROMPT_OVERHEAD
+    )

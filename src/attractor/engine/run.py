@@ -68,6 +68,10 @@ class Run:
             self.record(announcement)
         await self.journal.flush()
 
+    def halt(self, pause: Pause) -> Pause:
+        self.halted = self.halted or pause
+        return self.halted
+
     def warn(self, message: str) -> None:
         if message not in self.state.warnings:
             self.record(Warned(message))

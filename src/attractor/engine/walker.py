@@ -34,7 +34,7 @@ async def walk(run: Run, lane: Lane) -> LaneEnded:
                 await run.journal.flush()
                 await places.snapshot(run, lane)
     except Pause as pause:
-        run.halted = run.halted or pause
+        run.halt(pause)
         raise
     return lane.end
 

@@ -21,10 +21,13 @@ FileReader = Callable[[str], str]
 STAGE_READERS = readers(Stage)
 EDGE_READERS = readers(Edge)
 GRAPH_READERS = readers(Pipeline)
-INHERITED = {
-    **{name: name for name in ("llm_model", "llm_provider", "reasoning_effort", "pass_env", "system_prompt")},
-    "fallback_models": "fallback_models",
-    "default_fidelity": "fidelity",
+INHERITED = {"default_fidelity": "fidelity"} | {
+    name: name
+    for group in (
+        ("llm_model", "llm_provider", "fallback_models", "reasoning_effort", "system_prompt"),
+        ("pass_env", "allowed_tools", "mcp_servers", "pre_tool_hook", "post_tool_hook"),
+    )
+    for name in group
 }
 """Graph attributes that are the default of a stage attribute."""
 

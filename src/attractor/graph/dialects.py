@@ -26,18 +26,20 @@ KIND_OF_TYPE = {
 STAND_INS = {"start": ("circle", ("start",)), "exit": ("doublecircle", ("exit", "end"))}
 """The shape, then the stage names, that mark a start or an exit in a file that has no proper one."""
 
-STAGE_ATTRIBUTES = {
+_EITHER = {
     "model": "llm_model",
     "provider": "llm_provider",
+    "tool_hooks.pre": "pre_tool_hook",
+    "tool_hooks.post": "post_tool_hook",
+}
+STAGE_ATTRIBUTES = _EITHER | {
     "llm_prompt": "prompt",
     "command": "tool_command",
     "script": "tool_command",
     "handler": "type",
     "max_agent_turns": "max_turns",
 }
-GRAPH_ATTRIBUTES = {
-    "model": "llm_model",
-    "provider": "llm_provider",
+GRAPH_ATTRIBUTES = _EITHER | {
     "default_max_retry": "default_max_retries",
 }
 

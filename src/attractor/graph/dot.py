@@ -280,6 +280,11 @@ class _Parser:
         raise PipelineError([self.source.diagnostic(self.at, "syntax", "error", message, fix)])
 
 
+def quote(text: str) -> str:
+    """The DOT string that is read as this text."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
 def _unquote(token: str) -> str:
     """Unknown escapes stay as written: prompts and commands are full of `\\d` and `\\$`."""
     text = token[1:-1]

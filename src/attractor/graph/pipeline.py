@@ -84,6 +84,10 @@ class Stage(Struct, kw_only=True, gc=False):
     max_tokens: Annotated[int | None, whole(1)] = None
     max_turns: Annotated[int, whole(0)] = 0
     max_budget_usd: Annotated[float | None, dollars] = None
+    allowed_tools: Name = ""
+    mcp_servers: Names = ()
+    pre_tool_hook: Text = ""
+    post_tool_hook: Text = ""
     auto_status: Flag = False
     fidelity: Fidelity = ""
     thread_id: Name = ""

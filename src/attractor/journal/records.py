@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from attractor.llm.calls import Usage
 from attractor.llm.transcript import Entry
+from attractor.workspace.confinement import Confinement
 
 Status = Literal["pending", "running", "paused", "interrupted", "completed", "failed", "cancelled"]
 Ending = Literal["completed", "failed", "cancelled"]
@@ -25,6 +26,9 @@ class Settings(Struct, frozen=True, omit_defaults=True, kw_only=True):
     script: str = ""
     """The text of the script that stands in for every model."""
     logs_dir: str = ""
+    no_tools: bool = False
+    system_prompt: str = ""
+    confinement: Confinement = Confinement()
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):

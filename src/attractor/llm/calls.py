@@ -44,6 +44,8 @@ class Request(Struct, frozen=True):
     """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. A model gets the nearest that it has."""
     provider_options: dict[str, Json] = {}
     """Fields added to the request's body, under the name of the provider that they are for."""
+    most_input_tokens: int | None = None
+    """A bound on the prompt's size, for a budget, where the caller knows a closer one than its bytes."""
     tags: dict[str, str] = {}
     """Notes on where the call comes from, for middleware and the scripted provider. Never sent."""
 

@@ -66,7 +66,7 @@ class ScriptedAdapter:
         self.script = script
 
     async def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
-        stage, number = request.tags.get("stage", ""), int(request.tags.get("visit", 1))
+        stage, number = request.tags.get("stage", "") + request.tags.get("agent", ""), int(request.tags.get("visit", 1))
         if (visit := self.script.visit(stage, number)) is None:
             raise ConfigurationError(f"the script has no [[stage.{stage}]] and no [default]")
         reply = Assembler(self.name, request.model)
@@ -93,13 +93,13 @@ class ScriptedClient(Client):
 
 
 def _turn(visit: Visit, request: Request, name: str) -> Part:
-    calls, text = visit.calls if request.tags.get("prompt", "1") == "1" else [], visit.reply
+    calls, text = visit.calls if request.tools and request.tags.get("prompt", "1") == "1" else [], visit.reply
     if verdict := visit.verdict():
         if any(tool.name == REPORTING_TOOL for tool in request.tools):
             calls = [*calls, {"tool": REPORTING_TOOL, **verdict}]
         else:
             text += "\n\n" + msgspec.json.encode(verdict).decode()
-    if (turn := int(request.tags.get("turn", 0))) >= len(calls):
+    if not (turn := request.tags.get("turn", "0")).isdigit() or int(turn) >= len(calls):
         return Text(text)
-    arguments = dict(calls[turn])
+    arguments = dict(calls[int(turn)])
     return ToolCall(f"call_{name}_{turn}", arguments.pop("tool"), arguments)

@@ -9,6 +9,7 @@ import msgspec
 from attractor.config import read_text
 from attractor.errors import AttractorError
 from attractor.graph.dialects import lookup_in, value_name
+from attractor.graph.dot import quote
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.variables import expand
 from attractor.journal.records import RunCreated
@@ -25,13 +26,16 @@ def create(
     workdir: str | Path,
     goal: str | None,
     variables: Mapping[str, object],
+    given_files: Mapping[str, str] | None,
     options: Options,
 ) -> tuple[RunCreated, Pipeline, list[str]]:
     """The record, the pipeline, and the pipeline's warnings."""
     files: dict[str, str] = {}
 
     def read(path: str) -> str:
-        return files.setdefault(os.path.abspath(path), read_text(path))
+        if given_files is not None and path not in given_files:
+            raise AttractorError(f"{path} is not among the files that came with the pipeline")
+        return files.setdefault(os.path.abspath(path), read_text(path) if given_files is None else given_files[path])
 
     pipeline, warnings = extensions.loader(read).load(str(file))
     if not (folder := Path(workdir).resolve()).is_dir():
@@ -52,6 +56,15 @@ def create(
     except (TypeError, UnicodeError) as error:
         raise AttractorError(f"paths and values must be UTF-8 text, or else JSON data: {error}") from error
     return created, pipeline, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
+
+
+def one_task(task: str, attributes: Mapping[str, str]) -> dict[str, object]:
+    """The arguments of `Runner.run` for a pipeline whose one stage gives the agent this task."""
+    if not task.strip():
+        raise AttractorError("the task is empty; say what the agent is to do")
+    settings = "".join(f", {name}={quote(value)}" for name, value in attributes.items())
+    text = f'digraph Agent {{ agent [prompt="${{task}}"{settings}]; start -> agent -> end }}'
+    return {"file": "agent.dot", "files": {"agent.dot": text}, "variables": {"task": task}}
 
 
 def make_logs_dir(folder: Path) -> None:

@@ -68,12 +68,23 @@ class Runner:
         goal: str | None = None,
         variables: Mapping[str, object] | None = None,
         run_id: str | None = None,
+        files: Mapping[str, str] | None = None,
         **options: Unpack[Options],
     ) -> Report:
-        """Run a pipeline until it ends or pauses. `AttractorError` means that it was refused, and nothing ran."""
+        """Run a pipeline until it ends or pauses. `AttractorError` means that it was refused, and nothing ran.
+
+        With `files`, the pipeline and all that it includes are taken from there, by path, and not from the disk.
+        """
         home, run = self.home, self.home.new_id(run_id)
         created, pipeline, warnings = create(
-            run, file, self.extensions, workdir=workdir, goal=goal, variables=variables or {}, options=options
+            run,
+            file,
+            self.extensions,
+            workdir=workdir,
+            goal=goal,
+            variables=variables or {},
+            given_files=files,
+            options=options,
         )
         given = services.assemble(created, created.settings, home.private(run), self.extensions, self.client, pipeline)
         with home.own(home.new_id(run)), home.occupy(created.workdir, run):

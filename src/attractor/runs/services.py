@@ -18,7 +18,7 @@ from attractor.llm.client import Client
 from attractor.llm.errors import ConfigurationError
 from attractor.llm.scripted import Script, ScriptedClient
 from attractor.runs.loading import Extensions
-from attractor.workspace.local import Workspace
+from attractor.workspace import confinement
 from attractor.workspace.secrets import Secrets
 
 _WAYS_FORWARD = """The ways forward:
@@ -47,15 +47,18 @@ def assemble(
     def backend_for(stage: Stage) -> Backend:
         from attractor.engine.agent_backend import AgentBackend
 
-        return AgentBackend()
+        return AgentBackend(has_tools=not settings.no_tools)
 
     services = Services(
         load=load,
         handlers=BUILT_IN | {kind: custom(function) for kind, function in extensions.handlers.items()},
         backend_for=backend_for,
         client=ScriptedClient(Script.parse(settings.script, "the script")) if settings.script else client,
-        places=Places(private, lambda root, scratch: Workspace(root, scratch=scratch, secrets=secrets)),
+        places=Places(
+            private, lambda root, scratch: confinement.open_workspace(root, scratch, secrets, settings.confinement)
+        ),
     )
+    confinement.check(settings.confinement)
     check(load(created.file), created.inputs, settings, services)
     return services
 
@@ -65,6 +68,7 @@ def check(pipeline: Pipeline, inputs: Mapping[str, object], settings: Settings, 
         if (handler := services.handlers.get(stage.kind)) is None:
             raise AttractorError(f"`{stage.id}` has the type `{stage.kind}`, for which no handler is registered")
         if handler is BUILT_IN["llm"]:
+            _check_tools(stage)
             try:
                 model, provider = (expand(name, lookup_in(inputs)) for name in model_of(stage, settings))
                 if "$" not in model + provider:  # Otherwise a stage will supply it.
@@ -73,3 +77,15 @@ def check(pipeline: Pipeline, inputs: Mapping[str, object], settings: Settings, 
                     services.client.resolve(model, None)
             except ConfigurationError as error:
                 raise AttractorError(f"`{stage.id}` needs a model, but {error}.\n{_WAYS_FORWARD}") from error
+
+
+def _check_tools(stage: Stage) -> None:
+    if stage.allowed_tools or stage.mcp_servers:
+        from attractor.agent import mcp
+        from attractor.agent.permissions import Permissions
+
+        try:
+            Permissions(stage.allowed_tools)
+            mcp.configured(stage.mcp_servers)
+        except AttractorError as error:
+            raise AttractorError(f"`{stage.id}`: {error}") from error

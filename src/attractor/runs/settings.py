@@ -11,6 +11,7 @@ from attractor.errors import AttractorError
 from attractor.graph.pipeline import Pipeline
 from attractor.journal.records import Settings
 from attractor.llm.scripted import Script
+from attractor.workspace.confinement import Confinement
 
 PROJECT_FILE = "attractor.toml"
 
@@ -29,6 +30,13 @@ class Changes(TypedDict, total=False):
 
 class Options(Changes, total=False):
     logs_dir: str | Path | None
+    no_tools: bool | None
+    system_prompt: str | None
+    """In place of the agent's whole system prompt."""
+    sandbox: bool | None
+    docker: bool | None
+    docker_image: str | None
+    allow_network: bool | None
 
 
 class _ProjectConfig(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -45,7 +53,8 @@ class _ProjectConfig(Struct, forbid_unknown_fields=True, omit_defaults=True):
 class _UserConfig(_ProjectConfig):
     providers: dict[str, Any] = {}
     models: dict[str, Any] = {}
-    """These two are the model client's to read."""
+    mcp_servers: dict[str, Any] = {}
+    """These three are for the model client and the agent to read."""
 
 
 def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings:
@@ -53,7 +62,15 @@ def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings
     for config in (read_config(user_config_path(), _UserConfig), read_config(workdir / PROJECT_FILE, _ProjectConfig)):
         settings = _merged(settings, msgspec.to_builtins(config))
     settings = _merged(settings, {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd})
-    return changed(settings, options)
+    return changed(_merged(settings, {"confinement": _confinement(options)}), options)
+
+
+def _confinement(options: Options) -> Confinement:
+    image, network = options.get("docker_image") or "", bool(options.get("allow_network"))
+    docker = options.get("docker") or image
+    if docker and options.get("sandbox"):
+        raise AttractorError("give --sandbox or --docker, not both")
+    return Confinement("docker" if docker else "sandbox" if options.get("sandbox") else "local", image, network)
 
 
 def changed(settings: Settings, options: Changes | Options) -> Settings:

@@ -44,9 +44,13 @@ def git(folder: Path, *arguments: str, index: Path | None = None, allowed: tuple
     return done.stdout.decode(errors="replace").rstrip("\n")
 
 
+def repository_root(folder: Path) -> Path | None:
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+
+
 def in_repository(folder: Path) -> bool:
     """Whether git tracks this folder: it lies in a work tree, and is not ignored there."""
-    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+    if repository_root(folder) is None:
         return False
     try:
         return (folder / ".git").exists() or not git(folder, "check-ignore", ".", allowed=(0, 1))

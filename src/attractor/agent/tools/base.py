@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any, get_type_hints
 
 import msgspec
@@ -40,6 +41,8 @@ class Tool(Struct, frozen=True):
     """Whether a call that a crash interrupted is simply run again."""
     max_characters: int = 20_000
     max_lines: int | None = None
+    inheritable: bool = True
+    """Whether subagents get it too."""
 
     @property
     def name(self) -> str:
@@ -63,10 +66,15 @@ def tool(
                 raise ToolError(f"Invalid arguments for {run.__name__}: {error}") from error
             return await run(checked, toolbox)
 
-        definition = ToolDefinition(run.__name__, description, shape_of(kind).schema)
+        definition = ToolDefinition(run.__name__, description, _schema(kind))
         return Tool(definition, call, read_only, repeatable or read_only, max_characters, max_lines)
 
     return make
+
+
+@cache
+def _schema(kind: type) -> Json:
+    return shape_of(kind).schema
 
 
 def as_tool(given: Any) -> Tool:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from attractor.agent.ruin import ruinous
 from attractor.agent.tools.base import Toolbox, ToolError, tool
 
 
@@ -13,12 +14,14 @@ class Shell(Struct):
     description: Annotated[str, Meta(description="A few words on what the command is for.")] = ""
 
 
-@tool(max_characters=30_000)
+@tool(max_characters=30_000, max_lines=256)
 async def shell(call: Shell, toolbox: Toolbox) -> str:
     """Run a command with bash in the working directory, and get its output and exit code.
 
     Each call starts a new shell with no input, so `cd` and variables do not carry over.
     """
+    if danger := ruinous(call.command):
+        raise ToolError(f"This command was not run: {danger}")
     timeout = min(call.timeout_ms / 1000 or toolbox.command_timeout, toolbox.max_command_timeout)
     result = await toolbox.workspace.run(call.command, timeout=timeout, pass_env=toolbox.pass_env)
     if result.exit_code is None:
