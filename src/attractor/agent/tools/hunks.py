@@ -58,34 +58,39 @@ class _Finder:
             if self.fits(passage, places[place] - offset, tolerance):
                 yield places[place] - offset
 
+    def _follow(self, hints: list[str], after: int) -> tuple[int, list[str]]:
+        """The line that the hints lead to, and those of them that are in the text."""
+        present: list[str] = []
+        for hint in hints:
+            if (found := next(self.find([hint], after, _LOOSEST), None)) is not None:
+                after = found
+                present.append(hint)
+        return after, present
+
     def locate(self, hunk: Hunk, after: int) -> int:
-        old, hint = hunk.without("+"), None
-        for line in hunk.hints:
-            if (found := next(self.find([line], after, _LOOSEST), None)) is not None:
-                after, hint = found, line
+        old = hunk.without("+")
+        after, hints = self._follow(hunk.hints, after)
         if not old:
-            return self._insertion(hunk, after, hint)
+            return self._insertion(hunk, after, hints)
         stated = len(self.lines) - len(old) if hunk.at_end else hunk.start
         for tolerance in range(len(_TOLERANCES)):
             if stated is not None and self.fits(old, stated, tolerance):
                 return stated
         # A hunk may be out of order, but never above its hint.
-        for start in () if hunk.at_end else (after,) if hint else (after, 0):
+        for start in () if hunk.at_end else (after,) if hints else (after, 0):
             for tolerance in range(len(_TOLERANCES)):
                 if not (places := list(islice(self.find(old, start, tolerance), 2))):
                     continue
-                if hint and not hunk.hints[1:]:
-                    # The nearest match below the hint is meant, unless the hint comes again with a match of its own.
-                    again = next(self.find([hint], places[0] + 1, _LOOSEST), len(self.lines))
-                    places[1:] = islice(self.find(old, again, tolerance), 1)
-                elif hint and all(next(self.find([line], 0, _LOOSEST), after + 1) <= after for line in hunk.hints):
-                    del places[1:]
+                if hints:
+                    # The nearest match below the hints is meant, unless they come again with a match of their own.
+                    again, repeated = self._follow(hints, places[0] + 1)
+                    places[1:] = islice(self.find(old, again, tolerance), int(repeated == hints))
                 if places[1:]:
                     raise Misfit(f"fits at both line {places[0] + 1} and line {places[1] + 1}. Add more context.")
                 return places[0]
         raise Misfit("does not match the file.", "\n".join(old))
 
-    def _insertion(self, hunk: Hunk, after: int, hint: str | None) -> int:
+    def _insertion(self, hunk: Hunk, after: int, hints: list[str]) -> int:
         """Where a hunk that has only new lines goes."""
         if hunk.start is not None:
             if hunk.start > len(self.lines):
@@ -93,7 +98,7 @@ class _Finder:
             return hunk.start
         if hunk.at_end or not hunk.hints:
             return len(self.lines)
-        if hint != hunk.hints[-1] or hint is None or any(self.find([hint], after + 1, _LOOSEST)):
+        if hints != hunk.hints or self._follow(hints, after + 1)[1] == hints:
             raise Misfit("has no context, and its @@ line is not in the file exactly once.")
         return after + 1
 

@@ -58,7 +58,7 @@ class _Plan:
         return real
 
     def add(self, change: Change) -> str:
-        source, target = (path and self._load(path) for path in (change.source, change.target))
+        source, target = (None if path is None else self._load(path) for path in (change.source, change.target))
         file = self.after[source] if source else _File(b"", None)
         if file is None:
             raise ToolError(f"{change.source} does not exist.")

@@ -169,5 +169,7 @@ def _unified_hunk(lines: _Lines) -> Hunk:
         else:
             old, new = old - (line[:1] != "+"), new - (line[:1] != "-")
             body.append(line)
+    if not any(body):
+        raise ToolError("A hunk of the patch has no lines.")
     hunk.lines = _signed(body, " ")
     return hunk
