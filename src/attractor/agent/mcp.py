@@ -136,6 +136,7 @@ class _Connection:
         self._ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._fault = ""
+        self._status = ""
 
     def open(self) -> None:
         self._task = asyncio.create_task(self._hold())
@@ -181,8 +182,14 @@ class _Connection:
         import httpx2
         from mcp.client.streamable_http import streamable_http_client
 
+        async def note(response: httpx2.Response) -> None:
+            # The package's errors leave the status out, and it is what tells a wrong key from a wrong address.
+            if response.request.method == "POST":
+                self._status = f" (HTTP {response.status_code})" if response.is_error else ""
+
+        timeout = httpx2.Timeout(30, read=None)
         async with (
-            httpx2.AsyncClient(headers=self.server.headers, timeout=httpx2.Timeout(30, read=None)) as http,
+            httpx2.AsyncClient(headers=self.server.headers, timeout=timeout, event_hooks={"response": [note]}) as http,
             streamable_http_client(self.server.url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
@@ -234,7 +241,7 @@ class _Connection:
             os.mkfifo(fifo := Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="attractor-")), "stdin"))
             # A pipe cannot be opened for writing until it has a reader.
             stack.callback(os.close, os.open(fifo, os.O_RDONLY | os.O_NONBLOCK))
-            pipe = stack.enter_context(open(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), "wb"))
+            pipe = stack.enter_context(os.fdopen(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), "wb"))
             stack.push_async_callback(processes.close)
             running, sending = asyncio.create_task(run(fifo)), asyncio.create_task(send(pipe.fileno()))
             try:
@@ -264,7 +271,7 @@ class _Connection:
                 raise ToolError(f"{name} failed: {self._fault or self._describe(error)}") from error
             return self._output(result, toolbox.workspace)
 
-        schema: Json = {"type": "object", "properties": {}} | listed.input_schema
+        schema: Json = {"type": "object", "properties": {}, **listed.input_schema}
         read_only = bool(listed.annotations and listed.annotations.read_only_hint)
         return Tool(ToolDefinition(name, self._redact(listed.description or listed.name), schema), call, read_only)
 
@@ -287,7 +294,7 @@ class _Connection:
     def _describe(self, error: Any) -> str:
         while inner := getattr(error, "exceptions", None):
             error = inner[0]
-        return self._redact(str(error) or type(error).__name__)
+        return self._redact(str(error) or type(error).__name__) + self._status
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

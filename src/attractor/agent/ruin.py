@@ -35,7 +35,7 @@ _FIND_ALL = {"-delete", "-depth", "-xdev", "-mindepth", "-type", "-print"}
 def ruinous(command: str) -> str | None:
     """Why the command must not be run, if it is one of the known ways to ruin a machine."""
     harm = _script_harm(command, 0)
-    return harm and f"The command was not run, because it would {harm}."
+    return harm and f"it would {harm}."
 
 
 def _script_harm(text: str, nesting: int) -> str | None:
@@ -51,7 +51,7 @@ def _script_harm(text: str, nesting: int) -> str | None:
         if not words or words[0] in functions:
             continue
         folder = folders.get(command.scope, "")
-        if command.ending == "()":
+        if command.ending == "()" or command.words[0] == "function":
             functions.add(words[0])
             body = commands[index + 1 : index + 3]
             if [called[:1] for _, called in body] == [words, words] and body[0][0].ending in ("|", "&"):
