@@ -51,7 +51,7 @@ class Capture:
         self._tail = self._tail[-MAX_KEPT * 3 // 4 :]
 
     def finish(self) -> str:
-        self._keep(self._held + self._decode(b"", True))
+        self._keep(self._secrets.redact(self._held + self._decode(b"", True)))
         if self._file is None:
             return self._tail
         self._file.close()

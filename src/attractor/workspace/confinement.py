@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from attractor.errors import AttractorError
-
 if TYPE_CHECKING:
     from attractor.workspace.local import Workspace
     from attractor.workspace.secrets import Secrets
+
+DEFAULT_IMAGE = "python:3.12-slim"
 
 
 class Confinement(Struct, frozen=True, omit_defaults=True):
@@ -22,14 +22,28 @@ class Confinement(Struct, frozen=True, omit_defaults=True):
 
 def check(confinement: Confinement) -> None:
     """Raise unless this machine can confine commands as asked."""
-    if confinement.kind != "local":
-        raise AttractorError(f"--{confinement.kind} is not available")
+    if confinement.kind == "sandbox":
+        from attractor.workspace import sandbox
+
+        sandbox.check(confinement.network)
+    elif confinement.kind == "docker":
+        from attractor.workspace import docker
+
+        docker.check(confinement.image or DEFAULT_IMAGE)
 
 
 def open_workspace(
     root: Path, scratch: Path | None, secrets: "Secrets | None", confinement: Confinement
 ) -> "Workspace":
+    if confinement.kind == "sandbox":
+        from attractor.workspace.sandbox import SandboxWorkspace
+
+        return SandboxWorkspace(root, scratch=scratch, secrets=secrets, network=confinement.network)
+    if confinement.kind == "docker":
+        from attractor.workspace.docker import DockerWorkspace
+
+        image = confinement.image or DEFAULT_IMAGE
+        return DockerWorkspace(root, scratch=scratch, secrets=secrets, network=confinement.network, image=image)
     from attractor.workspace.local import Workspace
 
-    check(confinement)
     return Workspace(root, scratch=scratch, secrets=secrets)

@@ -1,6 +1,7 @@
 """A workspace on this machine: files kept inside its roots, and commands kept away from secrets."""
 
 import copy
+import errno
 import os
 import stat
 import tempfile
@@ -13,7 +14,7 @@ from msgspec import Struct
 
 from attractor.errors import AttractorError
 from attractor.workspace.capture import Capture
-from attractor.workspace.processes import Processes, bash
+from attractor.workspace.processes import Processes, Sink, bash
 from attractor.workspace.secrets import Secrets
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
@@ -21,6 +22,14 @@ MAX_FILE_BYTES = 50 * 1024 * 1024
 
 class WorkspaceError(AttractorError):
     """Something that the workspace does not allow or cannot do."""
+
+
+class Command(Struct, frozen=True):
+    text: str
+    timeout: float | None
+    env: dict[str, str]
+    pass_env: Collection[str]
+    stdin: bytes | None
 
 
 class CommandResult(Struct, frozen=True):
@@ -79,6 +88,8 @@ class Workspace:
 
     def resolve(self, path: str | Path, *, writing: bool = False) -> Path:
         """The real path, with links followed, if it is one that file tools may use."""
+        if "\0" in str(path):
+            raise WorkspaceError("a path cannot hold a NUL character")
         real = Path(os.path.realpath(self.cwd / path))
         root = next((root for root in (self.root, self._shared.scratch) if root and real.is_relative_to(root)), None)
         if root is None:
@@ -100,6 +111,8 @@ class Workspace:
     def write_bytes(self, path: str | Path, data: bytes) -> None:
         """Replace a file in one step, keeping its mode. It is on disk before the journal can say so."""
         real = self.resolve(path, writing=True)
+        if real.is_dir():
+            raise WorkspaceError(f"{path} is a folder, not a file")
         real.parent.mkdir(parents=True, exist_ok=True)
         self.uses += 1
         partial = real.with_name(f".{real.name[:100]}.attractor-partial")
@@ -135,22 +148,27 @@ class Workspace:
         stdin: bytes | None = None,
     ) -> CommandResult:
         """Run a command with bash. It sees no secrets but those in `pass_env`, and its output shows none."""
+        if any("\0" in text for text in (command, *(env or {}).values())):
+            raise WorkspaceError("a command and its values cannot hold a NUL character")
         self.uses += 1
         out, err = Capture(self.secrets, self.scratch), Capture(self.secrets, self.scratch)
         began = time.monotonic()
         try:
-            code = await self.processes.run(
-                [bash(), "-c", command, "bash"],
-                cwd=self.cwd,
-                env=self.secrets.environment(pass_env) | dict(env or {}),
-                timeout=timeout,
-                stdout=out.feed,
-                stderr=err.feed,
-                stdin=stdin,
-            )
+            code = await self._execute(Command(command, timeout, dict(env or {}), pass_env, stdin), out.feed, err.feed)
+        except OSError as error:
+            if error.errno == errno.E2BIG:
+                raise WorkspaceError("the command or one of its values is too long; put the text in a file") from error
+            raise WorkspaceError(f"cannot run a command in {self.cwd}: {error.strerror}") from error
         finally:
             stdout, stderr = out.finish(), err.finish()
         return CommandResult(stdout, stderr, code, time.monotonic() - began)
+
+    async def _execute(self, command: Command, stdout: Sink, stderr: Sink) -> int | None:
+        argv = [bash(), "-c", command.text, "bash"]
+        env = self.secrets.environment(command.pass_env) | command.env
+        return await self.processes.run(
+            argv, cwd=self.cwd, env=env, timeout=command.timeout, stdout=stdout, stderr=stderr, stdin=command.stdin
+        )
 
     async def close(self) -> None:
         """End whatever commands have left running."""

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -29,20 +30,15 @@ def bash() -> str:
 
 
 @cache
-def _watchdog() -> tuple[int, subprocess.Popen[bytes]]:
+def watchdog() -> int:
     """The pipe to this process's watchdog, which lives exactly as long as the pipe does."""
     read_end, write_end = os.pipe()
-    process = subprocess.Popen(
-        [sys.executable, "-I", "-S", reaper.__file__],
-        stdin=read_end,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={},
-        cwd="/",
-        start_new_session=True,
-    )
+    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    # Not a Popen, which would warn at exit that its process is still running.
+    argv = [sys.executable, "-I", "-S", reaper.__file__]
+    os.posix_spawn(argv[0], argv, {}, file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet], setsid=True)
     os.close(read_end)
-    return write_end, process
+    return write_end
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -84,10 +80,10 @@ class Processes:
         stdin: bytes | None = None,
     ) -> int | None:
         """The exit code, or None if the time ran out. Cancelling ends the program too."""
-        pipe = _watchdog()[0]
+        pipe = watchdog()
         # The program signs itself in, so that there is no moment at which our death would orphan it.
         sign_in = f'echo "+$$" >&{pipe}; exec "$@" {pipe}>&-'
-        transport, output = await asyncio.get_running_loop().subprocess_exec(
+        spawn = asyncio.get_running_loop().subprocess_exec(
             lambda: _Output(stdout, stderr),
             *(bash(), "-c", sign_in, "attractor", *argv),
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
@@ -96,11 +92,23 @@ class Processes:
             pass_fds=(pipe,),
             start_new_session=True,
         )
-        session = transport.get_pid()
-        self._lingering[session] = transport
+        spawning = asyncio.ensure_future(spawn)
+        try:
+            transport, output = await asyncio.shield(spawning)
+        except asyncio.CancelledError:
+            # Left to itself, asyncio would kill the program but not what it has already started.
+            with suppress(OSError):
+                transport, output = await spawning
+                await self._wait(transport, output, 0)
+            raise
         if stdin is not None and isinstance(writer := transport.get_pipe_transport(0), asyncio.WriteTransport):
             writer.write(stdin)
             writer.write_eof()
+        return await self._wait(transport, output, timeout)
+
+    async def _wait(self, transport: asyncio.SubprocessTransport, output: _Output, timeout: float | None) -> int | None:
+        session = transport.get_pid()
+        self._lingering[session] = transport
         try:
             await asyncio.wait([output.exited], timeout=timeout)
         finally:
@@ -119,12 +127,13 @@ class Processes:
     def _forget(self, session: int) -> None:
         if transport := self._lingering.pop(session, None):
             transport.close()
-            os.write(_watchdog()[0], b"-%d\n" % session)
+            os.write(watchdog(), b"-%d\n" % session)
 
     async def close(self) -> None:
         if sessions := set(self._lingering):
-            # The leader of each has exited, so a process with its id would be a stranger's.
-            await _end(sessions.difference(reaper.members(sessions)))
+            # Where the leader has exited, a process with its id would be a stranger's.
+            exited = {session for session in sessions if self._lingering[session].get_returncode() is not None}
+            await _end(sessions - exited.intersection(reaper.members(exited)))
             for session in sessions:
                 self._forget(session)
 
@@ -132,6 +141,7 @@ class Processes:
 async def _end(sessions: set[int]) -> None:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + GRACE_SECONDS
+    sessions = reaper.with_offspring(sessions)
     try:
         reaper.send(sessions, signal.SIGTERM)
         while loop.time() < deadline and reaper.members(sessions):

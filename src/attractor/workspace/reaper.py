@@ -7,6 +7,7 @@ its parent has died however it died, it kills the sessions still listed. It impo
 import os
 import signal
 import sys
+from contextlib import suppress
 
 
 def members(sessions: set[int]) -> list[int]:
@@ -17,6 +18,26 @@ def members(sessions: set[int]) -> list[int]:
         with os.popen("/bin/ps -A -o pid=") as listing:
             listed = listing.read().split()
     return [pid for name in listed if name.isdigit() and _is_running_in(pid := int(name), sessions)]
+
+
+def with_offspring(sessions: set[int]) -> set[int]:
+    """Those sessions, and any that children of their members have left to lead. Only Linux lists children."""
+    found: set[int] = set()
+    while sessions:
+        found |= sessions
+        sessions = {session for pid in members(sessions) for session in _sessions_of_children(pid)} - found
+    return found
+
+
+def _sessions_of_children(pid: int) -> set[int]:
+    sessions: set[int] = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as children:
+                for child in children.read().split():
+                    with suppress(OSError):
+                        sessions.add(os.getsid(int(child)))
+    return sessions
 
 
 def _is_running_in(pid: int, sessions: set[int]) -> bool:
@@ -51,11 +72,12 @@ def kill(sessions: set[int]) -> None:
 
 
 def watch() -> None:
+    os.chdir("/")
     sessions: set[int] = set()
     for line in sys.stdin.buffer:
         (sessions.add if line.startswith(b"+") else sessions.discard)(int(line[1:]))
     if sessions:
-        kill(sessions)
+        kill(with_offspring(sessions))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,15 @@ _SECRET_NAME = re.compile(
     r"|(PASSWORD|TOKEN|SECRET|APIKEY)$",
     re.IGNORECASE,
 )
+_ABOUT_A_SECRET = re.compile(
+    r"^GIT_CONFIG_KEY_\d+$|(^|_)(MAX|MIN|NUM)_.*TOKENS$|(^|_)(PUBLIC|SORT|CACHE|PARTITION)_KEY$"
+    r"|_(MODE|TYPE|METHOD|PROVIDER|BACKEND|ENABLED|DISABLED|LIMIT|TTL|TIMEOUT|LENGTH|NAME|REGION)$",
+    re.IGNORECASE,
+)
+"""Names that sound like a secret's, but hold a setting."""
+_PATH_NAME = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
+_PLACEHOLDERS = {"password", "postgres", "changeme", "disabled", "undefined"}
+"""Ordinary words. Redacting them would garble source code and hide nothing."""
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 
@@ -27,12 +36,24 @@ class Secrets:
                 values[name] = password[1]
                 # A proxy's login is how commands reach the network at all.
                 self._withheld |= set() if name.lower().endswith("_proxy") else {name}
-            elif _SECRET_NAME.search(name) or value.strip() in given:
+            elif (_SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name)) or value.strip() in given:
                 self._withheld.add(name)
                 # The path of a key file is withheld, but is no secret.
-                values |= {} if value.startswith(("/", "~/")) and "." in value else {name: value.strip()}
-        known = [(value, f"{MARKER}{name}]") for name, value in values.items() if len(value) >= MIN_SECRET_LENGTH]
-        self._known = sorted(known, key=lambda pair: -len(pair[0]))
+                if not (value.startswith(("/", "~/")) and ("." in value or _PATH_NAME.search(name))):
+                    values[name] = value.strip()
+        if any(name.startswith("GIT_CONFIG_VALUE_") for name in self._withheld):
+            self._withheld.add("GIT_CONFIG_COUNT")  # Git refuses to start if a counted value is absent.
+        self._markers = {
+            value: f"{MARKER}{name}]"
+            for name, value in values.items()
+            if len(value) >= MIN_SECRET_LENGTH and value.lower() not in _PLACEHOLDERS
+        }
+        self._longest = max(map(len, self._markers), default=1)
+
+    def _occurrences(self, text: str) -> re.Pattern[str] | None:
+        """A pattern for the secrets in the text. Most text has none, and `in` finds that out fastest."""
+        present = sorted((value for value in self._markers if value in text), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, present))) if present else None
 
     def environment(self, passed: Collection[str] = ()) -> dict[str, str]:
         """What a command sees: everything but the secrets, except those that are named."""
@@ -40,16 +61,15 @@ class Secrets:
         return {name: value for name, value in self._environment.items() if name not in withheld}
 
     def redact(self, text: str) -> str:
-        for value, marker in self._known:
-            if value in text:
-                text = text.replace(value, marker)
-        return text
+        pattern = self._occurrences(text)
+        return pattern.sub(lambda found: self._markers[found[0]], text) if pattern else text
 
     def redact_stream(self, text: str) -> tuple[str, str]:
-        """Redact a piece of a stream. Gives what is safe, and a tail that might be the start of a secret."""
-        text = self.redact(text)
-        cut = len(text) - (len(self._known[0][0]) - 1 if self._known else 0)
-        return text[: max(0, cut)], text[max(0, cut) :]
+        """Redact a piece of a stream. Gives what is safe, and a raw tail to put before the next piece or to redact."""
+        cut = certain = max(0, len(text) - self._longest + 1)
+        if pattern := self._occurrences(text):
+            cut = max([cut, *(found.end() for found in pattern.finditer(text) if found.start() < certain)])
+        return self.redact(text[:cut]), text[cut:]
 
     def holds_marker(self, text: str) -> bool:
-        return any(marker in text for _, marker in self._known)
+        return any(marker in text for marker in self._markers.values())
