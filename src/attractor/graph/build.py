@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import msgspec
+
 from attractor.errors import AttractorError
 from attractor.graph import dialects
+from attractor.graph.branches import find_joins
 from attractor.graph.conditions import Condition, parse_condition
 from attractor.graph.dot import Attributes, Digraph, Link, Node
 from attractor.graph.pipeline import Edge, Pipeline, Stage
@@ -24,7 +27,7 @@ GRAPH_READERS = readers(Pipeline)
 INHERITED = {"default_fidelity": "fidelity"} | {
     name: name
     for group in (
-        ("llm_model", "llm_provider", "fallback_models", "reasoning_effort", "system_prompt"),
+        ("llm_model", "llm_provider", "fallback_models", "reasoning_effort", "system_prompt", "backend"),
         ("pass_env", "allowed_tools", "mcp_servers", "pre_tool_hook", "post_tool_hook"),
     )
     for name in group
@@ -65,7 +68,7 @@ class _Builder:
             stages[edge.source].edges.append(edge)
         for kind in dialects.STAND_INS:
             _fill_in(kind, list(stages.values()))
-        return Pipeline(
+        pipeline = Pipeline(
             name=self.digraph.name,
             source=self.digraph.source,
             written=self.written,
@@ -73,6 +76,8 @@ class _Builder:
             edges=edges,
             **self.typed(self.written, GRAPH_READERS),
         )
+        find_joins(pipeline)
+        return pipeline
 
     def stage(self, node: Node) -> Stage:
         written, classes = self.cascade(node)
@@ -89,7 +94,15 @@ class _Builder:
             stage.prompt = self.include(include[1], stage.place("prompt"))
         if "goal_gate" in written:
             self.goal_gate(stage, *written["goal_gate"])
-        if kind == "conditional" and stage.prompt:
+        if "output_schema" in written:
+            stage.schema = self.schema(*written["output_schema"])
+        if stage.child_graph and kind in ("human", "llm", "child"):
+            stage.kind = "child"
+            stage.child_inputs = {
+                name[4:]: text for name, (text, _) in node.attributes.items() if name.startswith("var.")
+            }
+            stage.stop_condition = self.condition(*written["stop_condition"]) if stage.get("stop_condition") else None
+        elif kind == "conditional" and stage.prompt:
             stage.kind, stage.picks_edge = "llm", True
         elif kind == "tool" and not stage.tool_command.strip():
             stage.kind, stage.is_check = "llm", True
@@ -157,6 +170,15 @@ class _Builder:
             except ValueError:
                 message = f"`goal_gate` cannot be {text[:60]!r}"
                 self.report(at, "attribute_value", message, "write true, false, required or a condition")
+
+    def schema(self, text: str, at: int) -> dict[str, Any] | None:
+        text = self.include(text[1:].strip(), at) if text.startswith("@") else text
+        try:
+            return msgspec.json.decode(text, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError) as error:
+            fix = "write a JSON Schema, or @ and the path of one"
+            self.report(at, "attribute_value", f"`output_schema` is not a JSON object: {error}", fix)
+            return None
 
     def include(self, path: str, at: int) -> str:
         try:

@@ -38,6 +38,13 @@ STAGE_ATTRIBUTES = _EITHER | {
     "script": "tool_command",
     "handler": "type",
     "max_agent_turns": "max_turns",
+    "human.default_choice": "default_choice",
+    "stack.child_dotfile": "child_graph",
+    "stack.child_workdir": "child_workdir",
+    "manager.poll_interval": "poll_interval",
+    "manager.max_cycles": "max_cycles",
+    "manager.stop_condition": "stop_condition",
+    "manager.actions": "actions",
 }
 GRAPH_ATTRIBUTES = _EITHER | {
     "default_max_retry": "default_max_retries",

@@ -1,6 +1,6 @@
 """The typed pipeline. A field annotated with a reader is an attribute that a DOT file can set."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Struct
 
@@ -61,6 +61,13 @@ class Stage(Struct, kw_only=True, gc=False):
     """A diamond with a prompt."""
     is_check: bool = False
     """A tool stage with no command, which an agent does and gives a verdict on."""
+    join: str = ""
+    """Of a fork: the stage at which its branches meet, if they do."""
+    child_inputs: dict[str, str] = {}
+    """From the attributes `var.NAME`."""
+    stop_condition: Condition | None = None
+    schema: dict[str, Any] | None = None
+    """From `output_schema`."""
 
     label: Text = ""
     shape: Name = "box"
@@ -74,9 +81,11 @@ class Stage(Struct, kw_only=True, gc=False):
     allow_partial: Flag = False
     outcome: Annotated[str, success_or_fail] = ""
     pass_env: Names = ()
+    output_key: Name = ""
 
     prompt: Text = ""
     system_prompt: Text = ""
+    backend: Name = ""
     llm_model: Name = ""
     llm_provider: Name = ""
     fallback_models: Names = ()
@@ -93,7 +102,26 @@ class Stage(Struct, kw_only=True, gc=False):
     thread_id: Name = ""
 
     tool_command: Text = ""
+    tool_env: Names = ()
+    parse_json: Flag = False
     idempotent: Flag = True
+
+    mode: Annotated[str, one_of("choice", "yes_no", "confirmation", "freeform")] = ""
+    default_choice: Name = ""
+
+    for_each: Name = ""
+    max_parallel: Annotated[int, whole(1)] = 4
+    join_policy: Annotated[str, one_of("wait_all", "first_success")] = ""
+    merge: Annotated[str, one_of("all", "winner")] = ""
+    workspace: Annotated[str, one_of("shared", "isolated")] = ""
+
+    child_graph: Name = ""
+    child_workdir: Name = ""
+    max_iterations: Annotated[int, whole(1)] = 1
+    outputs: Names = ()
+    poll_interval: Annotated[float, duration] = 45
+    max_cycles: Annotated[int, whole(1)] = 1000
+    actions: Names = ()
 
     @property
     def title(self) -> str:

@@ -22,12 +22,22 @@ def find(values: Mapping[str, object], name: str) -> object:
         return value
     head, _, field = name.rpartition(".")
     whole = find(values, head) if name.count(".") < 32 else None
+    if isinstance(whole, str) and whole.startswith(("{", "[")):
+        whole = from_json(whole)
     if isinstance(whole, dict):
         return cast("dict[str, object]", whole).get(field)
     if isinstance(whole, list) and field.isdecimal() and len(field) < 10:
         items = cast("list[object]", whole)
         return items[int(field)] if int(field) < len(items) else None
     return None
+
+
+def from_json(text: str) -> object:
+    """The data that a text holds, or None."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def as_text(value: object) -> str:
