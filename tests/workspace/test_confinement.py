@@ -147,3 +147,23 @@ async def test_a_docker_fault_is_an_error_and_the_next_command_recovers(opened, 
     with pytest.raises(WorkspaceError, match="Docker failed"):
         await task
     assert await passes(workspace, "echo again") == "again"
+
+
+@confined
+def test_a_confined_run_confines_its_tool_stages(kind, project):
+    (login := Path.home() / ".login").write_text("private")
+    project.commit()
+    options = {"sandbox": True} if kind == "sandbox" else {"docker": True, "docker_image": IMAGE}
+    command = f"[ ! -e {login} ] && git status && echo $ATTRACTOR_STAGE >made"
+    report = project.run(f'work [shape=parallelogram, tool_command="{command}"]\nstart -> work -> done', **options)
+    assert report.status == "completed", report.error
+    assert project.read("made") == "work\n"
+
+
+def test_a_run_is_refused_when_its_sandbox_does_not_work(project, monkeypatch):
+    (bwrap := project.write("bin/bwrap", "#!/bin/sh\necho no user namespaces >&2; exit 1")).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bwrap.parent}:{os.environ['PATH']}")
+    pipeline = project.pipeline('work [shape=parallelogram, tool_command="touch made"]\nstart -> work -> done')
+    done = project.cli("run", pipeline, "--sandbox")
+    assert done.code == 2 and "no user namespaces" in done.err
+    assert not (project.workdir / "made").exists()

@@ -48,7 +48,6 @@ class Secrets:
             for name, value in values.items()
             if len(value) >= MIN_SECRET_LENGTH and value.lower() not in _PLACEHOLDERS
         }
-        self._longest = max(map(len, self._markers), default=1)
 
     def _occurrences(self, text: str) -> re.Pattern[str] | None:
         """A pattern for the secrets in the text. Most text has none, and `in` finds that out fastest."""
@@ -65,11 +64,19 @@ class Secrets:
         return pattern.sub(lambda found: self._markers[found[0]], text) if pattern else text
 
     def redact_stream(self, text: str) -> tuple[str, str]:
-        """Redact a piece of a stream. Gives what is safe, and a raw tail to put before the next piece or to redact."""
-        cut = certain = max(0, len(text) - self._longest + 1)
+        """Redact a piece of a stream. Gives what is safe, and a tail that might be the start of a secret."""
+        cut = certain = min((_unfinished(value, text) for value in self._markers), default=len(text))
         if pattern := self._occurrences(text):
             cut = max([cut, *(found.end() for found in pattern.finditer(text) if found.start() < certain)])
         return self.redact(text[:cut]), text[cut:]
 
     def holds_marker(self, text: str) -> bool:
         return any(marker in text for marker in self._markers.values())
+
+
+def _unfinished(secret: str, text: str) -> int:
+    """Where the text's ending begins to spell the secret without completing it; else the text's length."""
+    start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(secret[0], start + 1)
+    return start if start >= 0 else len(text)
