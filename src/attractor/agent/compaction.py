@@ -62,7 +62,8 @@ async def _notes_from_an_account(messages: Sequence[Message], tokens: int, ask: 
     account, room = "\n".join(map(_account, messages)), tokens * BYTES_PER_TOKEN // 2
     while True:
         try:
-            return (await ask([Message.user(f"{shorten(account, room)}\n\n{_ASK}")], False)).text.strip()
+            reply = await ask([Message.user(f"{shorten(account, room)}\n\n{_ASK}")], False)
+            return reply.text.strip() or shorten(account, room // 4)
         except ContextLengthError:
             if (room := room // 3) < 1000:
                 raise

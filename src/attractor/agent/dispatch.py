@@ -11,6 +11,7 @@ from attractor.agent.recorder import Recorder
 from attractor.agent.tools.base import Output, Tool, Toolbox
 from attractor.agent.truncation import truncate
 from attractor.errors import AttractorError
+from attractor.llm.errors import SDKError
 from attractor.llm.messages import ToolCall, ToolResult
 from attractor.llm.transcript import ToolFinished, ToolStarted
 
@@ -86,6 +87,8 @@ class Dispatcher:
         output: Output
         try:
             output, failed = await tool.call(call.arguments, self.toolbox), False
+        except SDKError:
+            raise  # A subagent's bad key or outage is no verdict on its work, so it stops the parent too.
         except (AttractorError, OSError, ValueError) as error:
             output, failed = str(error), True
         if not isinstance(output, str):

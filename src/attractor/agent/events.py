@@ -14,7 +14,10 @@ class Notice(Struct, frozen=True):
 
 
 class FullOutput(Struct, frozen=True):
-    """A tool's output before it was cut down for the model. It comes just before that call's `ToolFinished`."""
+    """A tool's output before it was cut down for the model. It comes just before that call's `ToolFinished`.
+
+    Of a command that prints a great deal, it holds the two ends, and names the file that has the rest.
+    """
 
     call_id: str
     text: str

@@ -25,7 +25,7 @@ from attractor.agent.tools.base import Toolbox, as_tool
 from attractor.errors import AttractorError
 from attractor.llm.calls import Finish, Request, Response
 from attractor.llm.client import Client, Completer
-from attractor.llm.errors import ContextLengthError, SDKError
+from attractor.llm.errors import AuthenticationError, ContextLengthError, SDKError
 from attractor.llm.fallback import persevere
 from attractor.llm.messages import Message
 from attractor.llm.transcript import Entry, Opened, Replied, Steered, UserInput
@@ -92,6 +92,7 @@ class Session:
             raise AttractorError(f"the session is {self.state}; while it works, use steer or follow_up")
         self.record(*new_task(self.transcript, task))
         self._working = working = asyncio.ensure_future(self.work())
+        has_bad_key = False
         try:
             return await working
         except asyncio.CancelledError:
@@ -100,9 +101,12 @@ class Session:
             raise
         except SDKError as error:
             self.emit(Notice("error", str(error)))
+            has_bad_key = isinstance(error, AuthenticationError)
             raise
         finally:
             self.emit(Notice("processing_end"))
+            if has_bad_key:
+                await self.close()
 
     def steer(self, text: str) -> None:
         """Give the model a message as soon as the tool calls in hand are done."""
@@ -186,7 +190,7 @@ class Session:
 
     def _result(self, limit: Stop | None = None) -> Result:
         response = self.transcript.response
-        if response is None:
+        if response is None or not self.transcript.turns:
             return Result("", limit or "other", 0)
         return Result(response.text, limit or response.finish_reason.reason, self.transcript.turns)
 

@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from attractor.agent.events import Event, Notice
 from attractor.agent.recorder import new_task
 from attractor.agent.tools.base import Tool, Toolbox, ToolError, tool
-from attractor.llm.errors import ContentFilterError, ContextLengthError, InvalidRequestError, NotFoundError
+from attractor.llm.errors import (
+    ConfigurationError,
+    ContentFilterError,
+    ContextLengthError,
+    InvalidRequestError,
+    NotFoundError,
+)
 from attractor.llm.transcript import Dismissed, Spawned
+from attractor.workspace.local import WorkspaceError
 
 if TYPE_CHECKING:
     from attractor.agent.session import Result, Session
@@ -53,11 +61,14 @@ class Subagents:
 
     async def spawn_agent(self, call: SpawnAgent, toolbox: Toolbox) -> str:
         """Start another agent on a task. It works beside you, on the same files. Get its report with wait."""
-        if sum(not task.done() for task in self._tasks.values()) >= MAX_AT_WORK:
+        if len(self.at_work()) >= MAX_AT_WORK:
             raise ToolError(f"{MAX_AT_WORK} subagents are at work already. Wait for one first.")
         spawned = Spawned(call.model, call.working_dir, call.max_turns)
         name = f"agent-{len(self.parent.recorder.children()) + 1}"
-        session = self._open(name, spawned)
+        try:
+            session = self._open(name, spawned)
+        except ConfigurationError as error:
+            raise ToolError(str(error)) from error
         session.record(spawned, *new_task(session.transcript, call.task))
         self._set_going(name)
         return f"Started {name}."
@@ -91,12 +102,21 @@ class Subagents:
         session.record(Dismissed("you closed it"))
         return f"Closed {call.agent_id}."
 
+    def at_work(self) -> list[str]:
+        return [name for name, task in self._tasks.items() if not task.done()]
+
     def carry_on(self) -> None:
-        """Take up the subagents that the recorder holds from before a crash."""
+        """Take up the subagents that a fault stopped, and those that the recorder holds from before a crash."""
+        for name, task in self._tasks.items():
+            if task.done() and not task.cancelled() and task.exception():
+                self._set_going(name)
         recorder = self.parent.recorder
         for name in recorder.children():
             if name not in self._sessions and (spawned := recorder.child(name).transcript.spawned):
-                self._open(name, spawned)
+                try:
+                    self._open(name, spawned)
+                except WorkspaceError as error:  # Its folder has been removed since.
+                    self._open(name, Spawned()).record(Dismissed(str(error)))
                 self._set_going(name)
 
     async def settle(self) -> None:
@@ -136,7 +156,12 @@ class Subagents:
             through=parent.through,
             name=f"{parent.name}/{name}",
         )
+        session.listeners.append(self._pass_on_warning)
         return session
+
+    def _pass_on_warning(self, event: Event) -> None:
+        if type(event) is Notice and event.kind == "warning":
+            self.parent.emit(event)
 
     def _set_going(self, name: str) -> None:
         session = self._sessions[name]

@@ -66,6 +66,8 @@ class AgentBackend(Struct, frozen=True):
             )
             session.listeners.append(pass_on_warnings)
             result = await _work(step, await stack.enter_async_context(session))
+            if unheard := session.subagents.at_work():
+                run.warn(f"`{step.stage.id}` ended without waiting for {', '.join(unheard)}, whose work was stopped")
         if _last_report_was_refused(session.transcript):
             task.report(None)
         unfinished = "" if result.success else _UNFINISHED.get(result.stopped, "the model stopped abnormally")
