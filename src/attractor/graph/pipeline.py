@@ -98,6 +98,7 @@ class Stage(Struct, kw_only=True, gc=False):
     pre_tool_hook: Text = ""
     post_tool_hook: Text = ""
     auto_status: Flag = False
+    require_status: Flag = False
     fidelity: Fidelity = ""
     thread_id: Name = ""
 
@@ -143,6 +144,12 @@ class Pipeline(Struct, kw_only=True):
     edges: list[Edge]
     inputs: dict[str, str | None] = {}
     """Each value that `--var` may set, with its default. None means that it must be given."""
+    supplied: set[str] = set()
+    """The values that stages set with no verdict: by `output_key`, `output_schema`, `outputs` or `for_each`."""
+    after_json: set[str] = set()
+    """The stages that can run after one with `parse_json`, whose keys are known only when it has run."""
+    json_words: set[str] = set()
+    """The words in the commands of those with `parse_json`."""
 
     goal: Text = ""
     label: Text = ""
