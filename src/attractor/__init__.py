@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from attractor.journal.records import Outcome as Outcome
     from attractor.runs.blocking import resume as resume
     from attractor.runs.blocking import run as run
+    from attractor.runs.dry_run import dry_run as dry_run
     from attractor.runs.loading import validate as validate
     from attractor.runs.report import Report as Report
     from attractor.runs.runner import Runner as Runner
@@ -30,6 +31,7 @@ __getattr__ = lazy.exports(
         ".graph.source": "Diagnostic PipelineError",
         ".journal.records": "Outcome",
         ".runs.blocking": "resume run",
+        ".runs.dry_run": "dry_run",
         ".runs.loading": "validate",
         ".runs.report": "Report",
         ".runs.runner": "Runner",

@@ -15,6 +15,8 @@ _MODULES = {
     "demo": "running",
     "validate": "checking",
     "info": "checking",
+    "draw": "checking",
+    "init": "checking",
     "show": "managing",
     "models": "setup",
 }
