@@ -139,6 +139,7 @@ def test_other_runners_status_files_are_this_visits(project, path):
     [
         "docker inspect -f '{{.Name}} {{ json .State }}'",
         "Write {{ user.name | upper }} and {% if admin %} in the page",
+        "List {{ tool.name }} and {{ graph.nodes }} with {{ outcome }}",
         "Use ${{ inputs.topic }} in the workflow",
         "Keep ${stage_dir} and {{ 'topic' }}",
     ],
@@ -229,8 +230,8 @@ def test_an_ignored_attribute_gets_one_warning(project, body, fix):
 
 
 def test_drawing_inputs_defaults_and_custom_handlers_get_no_warning(project):
-    body = """rankdir=LR; Target=src; team=core; node [max_turns=3, fillcolor=red]
-        a [prompt="Fix $Target for $graph.team", URL="x"]; b [script=true]; c [type=mine, anything=1]
+    body = """rankdir=LR; size=8; Target=src; team=core; node [max_turns=3, fillcolor=red]
+        a [prompt="Fix $size of $Target for $graph.team", URL="x"]; b [script=true]; c [type=mine, anything=1]
         start -> a -> b -> c -> done [penwidth=2]"""
     assert not findings(project, body, "unknown_attribute")
     assert load(project, body).inputs == {"Target": "src"}

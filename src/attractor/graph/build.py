@@ -85,6 +85,7 @@ class _Builder:
             name: value
             for name, value in digraph.attributes.items()
             if dialects.GRAPH_ATTRIBUTES.get(name.lower(), name.lower()) not in GRAPH_KNOWN
+            and (name.lower() not in dialects.DRAWING or name.lower() in dialects.LIKELY_INPUTS)
         }
         """The graph's other attributes, in the letter case in which they are written."""
         self.heeded: set[tuple[str, int]] = set()
@@ -268,10 +269,9 @@ class _Builder:
             roots = (pipeline.inputs, pipeline.supplied)
             if any(prefix in root for prefix in prefixes(name) for root in roots):
                 return True
-            # `{{ size }}` is no reference to Graphviz's attribute, nor `{{ outcome }}` plainly one to ours.
-            return (name in self.custom and name not in dialects.DRAWING) or (
-                "." in name and is_engines(name, pipeline.stages)
-            )
+            if name.startswith("graph."):
+                return name == "graph.goal" or name[6:] in self.written
+            return name in self.custom or (is_engines(name, pipeline.stages) and not dialects.EVERYDAY.fullmatch(name))
 
         def plain(text: str, at: int) -> str:
             try:
@@ -299,7 +299,7 @@ class _Builder:
 
     def implied_inputs(self, pipeline: Pipeline) -> None:
         """A graph attribute that the pipeline reads by its name alone is an input."""
-        for name in _names_read(pipeline) if self.custom.keys() - {"rankdir"} else ():
+        for name in _names_read(pipeline) if self.custom else ():
             for prefix in prefixes(dialects.fallback_name(dialects.value_name(name))):
                 if prefix in self.custom:
                     self.take_input(pipeline, prefix)

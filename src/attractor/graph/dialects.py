@@ -115,6 +115,10 @@ DRAWING = frozenset(
     """.split()  # noqa: SIM905
 )
 """Graphviz's own attributes."""
+LIKELY_INPUTS = ("target", "root", "url", "image", "id", "key", "comment", "layer")
+"""Those of them that a graph more likely sets for its prompts. A command's `$size` is not the drawing's."""
+EVERYDAY = re.compile(r"outcome|(?:tool|human|stack)\.(?!output|last_line|exit_code|gate\.|child\.).*")
+"""Names that look like the engine's, and that anybody's template might use."""
 
 _VALUES = {
     "goal": "graph.goal",
