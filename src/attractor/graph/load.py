@@ -7,7 +7,7 @@ from msgspec import Struct
 from attractor.errors import AttractorError
 from attractor.graph.build import FileReader, build
 from attractor.graph.dot import Digraph, parse
-from attractor.graph.lint import RULES, Rule, type_known
+from attractor.graph.lint import Rule, doubts, faults
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic, PipelineError, Source
 
@@ -22,8 +22,11 @@ class Loader(Struct, frozen=True):
     kinds: Collection[str] = ()
     """The types that have a custom handler."""
 
-    def load(self, file: str) -> tuple[Pipeline, list[Diagnostic]]:
-        """The pipeline and its warnings. Raises `PipelineError`, with every diagnostic, if it has an error."""
+    def load(self, file: str, supplied: Collection[str] = ()) -> tuple[Pipeline, list[Diagnostic]]:
+        """The pipeline and its warnings. Raises `PipelineError`, with every diagnostic, if it has an error.
+
+        `supplied` names the values that the run is given.
+        """
         try:
             text = self.read(file)
         except AttractorError as error:
@@ -33,10 +36,13 @@ class Loader(Struct, frozen=True):
         for transform in self.transforms:
             digraph = transform(digraph)
         pipeline, found = build(digraph, self.read)
-        for rule in (*RULES, type_known(self.kinds), *self.rules):
+        found += faults(pipeline, self.kinds)
+        if not _has_error(found):
+            found += doubts(pipeline, self.read, supplied)
+        for rule in self.rules:
             found += rule(pipeline)
         found.sort(key=lambda diagnostic: (diagnostic.line, diagnostic.column))
-        if any(diagnostic.severity == "error" for diagnostic in found):
+        if _has_error(found):
             raise PipelineError(found)
         return pipeline, found
 
@@ -45,3 +51,7 @@ class Loader(Struct, frozen=True):
             return self.load(file)[1]
         except PipelineError as error:
             return error.diagnostics
+
+
+def _has_error(found: list[Diagnostic]) -> bool:
+    return any(diagnostic.severity == "error" for diagnostic in found)

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -25,6 +25,9 @@ _BLANK = r"\s*+(?:(?://[^\n]*+|\#[^\n]*+|/\*.*?\*/)\s*+)*+"
 _TOKEN = re.compile(rf"{_BLANK}([][=,;{{}}]|->|--|{_QUOTED}|{_WORD}|{_HTML}|{_UNCLOSED}|.|\Z)", re.DOTALL)
 _CLOSED = re.compile(f"{_QUOTED}|{_HTML}", re.DOTALL)
 _EXCERPT_WIDTH = 100
+_TYPED = "abcdefghijklmnopqrstuvwxyz0123456789_-. "
+_MAX_SEARCHES = 50
+_MAX_COMPARISONS = 1000
 
 
 class Diagnostic(Struct, frozen=True):
@@ -102,3 +105,35 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
     return f"did you mean `{meant}`?" if (meant := nearest(word, known)) else otherwise
+
+
+def slips(word: str) -> Iterator[str]:
+    """What the word becomes when one character is dropped, swapped with the next, added or changed."""
+    cuts = [(word[:at], word[at:]) for at in range(len(word) + 1)]
+    yield from (head + tail[1:] for head, tail in cuts if tail)
+    yield from (head + tail[1] + tail[0] + tail[2:] for head, tail in cuts if len(tail) > 1)
+    yield from (head + typed + tail[skip:] for skip in (0, 1) for head, tail in cuts for typed in _TYPED)
+
+
+class Speller:
+    """Finds what words misspell. Its effort is bounded, so the last of very many words get no suggestion."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = known
+        self._meant: dict[str, str | None] = {}
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.lower(): name for name in self._known}
+
+    def nearest(self, word: str) -> str | None:
+        word = word[:80].lower()
+        if word not in self._meant and len(self._meant) < _MAX_SEARCHES:
+            spellings = self._spellings
+            meant = spellings.get(word) or next(filter(None, map(spellings.get, slips(word))), None)
+            affordable = (len(self._meant) + 1) * len(spellings) <= _MAX_COMPARISONS
+            self._meant[word] = meant or (nearest(word, spellings.values()) if affordable else None)
+        return self._meant.get(word)
+
+    def fix(self, word: str, otherwise: str) -> str:
+        return f"did you mean `{meant}`?" if (meant := self.nearest(word)) else otherwise

@@ -1,14 +1,11 @@
-"""The built-in lint rules. A rule takes a pipeline and yields diagnostics; custom rules are the same."""
+"""Rules for what every pipeline needs: a start, an exit, and stages that exist and can be reached."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from attractor.graph.pipeline import KINDS, Pipeline, Stage
-from attractor.graph.source import Diagnostic, did_you_mean
+from attractor.graph.source import Diagnostic, Speller
 
 Rule = Callable[[Pipeline], Iterable[Diagnostic]]
-
-MAX_SUGGESTIONS = 20
-"""Looking for a near name reads every name, so a rule does it only for its first findings."""
 
 
 def start_node(pipeline: Pipeline) -> Iterator[Diagnostic]:
@@ -74,12 +71,12 @@ def reachability(pipeline: Pipeline) -> Iterator[Diagnostic]:
 
 def undeclared(pipeline: Pipeline) -> Iterator[Diagnostic]:
     """DOT makes a stage of any name in an edge, so a typo would become a paid model call."""
-    declared = [stage.id for stage in pipeline.stages.values() if stage.declared]
+    declared = Speller(stage.id for stage in pipeline.stages.values() if stage.declared)
     bare = [s for s in pipeline.of_kind("llm") if not (s.prompt or s.label or s.is_check)]
-    for count, stage in enumerate(bare):
+    for stage in bare:
         fix = f'declare it: {stage.id} [prompt="..."]'
-        if not stage.declared and count < MAX_SUGGESTIONS:
-            fix = did_you_mean(stage.id, declared, fix)
+        if not stage.declared:
+            fix = declared.fix(stage.id, fix)
         if stage.declared or stage.edges:
             message = f"`{stage.id}` has no prompt or label, so the model is told only its name"
             yield pipeline.diagnostic(stage.at, "prompt_on_llm_nodes", "warning", message, fix)
@@ -100,11 +97,13 @@ def retry_targets(pipeline: Pipeline) -> Iterator[Diagnostic]:
     missing = {
         owner.written[attribute]: attribute
         for owner in (pipeline, *pipeline.stages.values())
+        if owner.retry_target or owner.fallback_retry_target
         for attribute in ("retry_target", "fallback_retry_target")
         if getattr(owner, attribute) and getattr(owner, attribute) not in pipeline.stages
     }
-    for count, ((name, at), attribute) in enumerate(missing.items()):
-        fix = did_you_mean(name, pipeline.stages if count < MAX_SUGGESTIONS else (), "name a stage")
+    stages = Speller(pipeline.stages)
+    for (name, at), attribute in missing.items():
+        fix = stages.fix(name, "name a stage")
         message = f"`{attribute}` names `{name}`, which is not a stage"
         yield pipeline.diagnostic(at, "retry_target_exists", "warning", message, fix)
 
@@ -125,22 +124,20 @@ def type_known(custom: Collection[str]) -> Rule:
 
     def rule(pipeline: Pipeline) -> Iterator[Diagnostic]:
         known = {*KINDS, *custom}
+        kinds = Speller(sorted(known))
         for stage in pipeline.stages.values():
             if stage.kind not in known:
-                fix = did_you_mean(stage.kind, known, "register a handler for it, or remove `type`")
+                fix = kinds.fix(stage.kind, "register a handler for it, or remove `type`")
                 message = f"no handler is registered for the type `{stage.kind}`, so a run would be refused"
                 yield pipeline.diagnostic(stage.place("type"), "type_known", "warning", message, fix)
 
     return rule
 
 
-RULES: tuple[Rule, ...] = (
-    start_node,
-    terminal_node,
-    ends,
-    reachability,
-    undeclared,
-    tool_without_command,
-    retry_targets,
-    goal_gate_has_retry,
-)
+def empty_prompt_file(pipeline: Pipeline) -> Iterator[Diagnostic]:
+    for stage in pipeline.stages.values():
+        if not stage.prompt.strip() and (written := stage.get("prompt")).startswith("@"):
+            message = f"the prompt file of `{stage.id}`, {written[1:]}, is empty"
+            yield pipeline.diagnostic(
+                stage.place("prompt"), "empty_prompt_file", "warning", message, "write the task in it"
+            )
