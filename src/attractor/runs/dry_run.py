@@ -1,7 +1,7 @@
 """What a run would do. It calls no model, runs no command, asks nobody and writes nothing."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from inspect import signature
 from pathlib import Path
 from typing import Any, Literal
@@ -92,7 +92,8 @@ def dry_run(
     chosen = settings.for_new_run(pipeline, Path(workdir), settings.Options(**options))
     given = {value_name(name): value for name, value in (variables or {}).items()}
     values = known_values(pipeline, given if goal is None else given | {"graph.goal": goal})
-    tour = _Tour(loader, Models(chosen, own["client"]))
+    exists = os.path.isfile if files is None else files.__contains__
+    tour = _Tour(loader, Models(chosen, own["client"]), Path(workdir), exists)
     passed = tour.pipeline(pipeline, diagnostics, values, 0)
     return DryRun(
         name=pipeline.name or Path(file).stem,
@@ -111,9 +112,13 @@ def dry_run(
 
 
 class _Tour:
-    def __init__(self, loader: Loader, models: Models) -> None:
+    def __init__(self, loader: Loader, models: Models, workdir: Path, exists: Callable[[str], bool]) -> None:
         self.loader = loader
         self.models = models
+        self.workdir = workdir
+        self.exists = exists
+        self.prefix = ""
+        """What a run puts before the name of a stage in the child that is being shown."""
         self.stages: list[Preview] = []
         self.errors: list[str] = []
         self.warnings: list[str] = []
@@ -126,7 +131,8 @@ class _Tour:
         file = pipeline.source.name
         self.files.add(os.path.abspath(file))
         self.warnings += [f"{d.file}:{d.line}: {d.message}" for d in diagnostics if d.severity == "warning"]
-        forecast = Forecast(pipeline, lookup_in(values))
+        settled = {name: value for name, value in values.items() if not (depth and "$" in str(value))}
+        forecast = Forecast(pipeline, lookup_in(settled))
         # An engine's value stays a reference even where it has a default, since a run may well set it.
         lookup = lookup_in(values, lambda name: f"${{{name}}}" if _comes_later(name, pipeline) else None)
         if not self.lane(forecast, Hop(pipeline.start), "", lookup, depth):
@@ -155,27 +161,31 @@ class _Tour:
 
     def child(self, parent: Pipeline, stage: Stage, lookup: Lookup, depth: int) -> str:
         """Show a child pipeline if it exists, and say what became of it."""
-        file = beside(parent.source.name, expand(stage.child_graph, lookup))
+        name = expand(stage.child_graph, lookup)
+        paths = (beside(parent.source.name, name), os.path.normpath(self.workdir / name))
+        if (file := next(filter(self.exists, paths), None)) is None:
+            return f"runs {name}, which is not there yet: an earlier stage must write it"
         note = f"runs {file}" + f", up to {stage.max_iterations} times" * (stage.max_iterations > 1)
         if os.path.abspath(file) in self.files:
             return f"{note} (shown above)"
         try:
             child, diagnostics = self.loader.load(file)
         except PipelineError as error:
-            if error.diagnostics[0].rule == "unreadable":
-                return f"{note}, which an earlier stage must write: {error.diagnostics[0].message}"
             self.errors.append(str(error))
             return note
-        given = {value_name(name): expand(text, lookup) for name, text in stage.child_inputs.items()}
+        given = {key: value for key in child.inputs if (value := lookup(key)) is not None}
+        given |= {value_name(key): expand(text, lookup) for key, text in stage.child_inputs.items()}
         if not child.goal:
             given.setdefault("graph.goal", expand("$goal", lookup))
+        outer, self.prefix = self.prefix, f"{self.prefix}{stage.id}/"
         self.pipeline(child, diagnostics, known_values(child, given), depth)
+        self.prefix = outer
         return note
 
     def preview(self, pipeline: Pipeline, hop: Hop, lookup: Lookup, depth: int) -> Preview:
         stage, model = hop.stage, self.models.of(hop.stage, lookup)
         preview = Preview(
-            id=stage.id,
+            id=self.prefix + stage.id,
             kind=stage.kind,
             file=pipeline.source.name,
             depth=depth,

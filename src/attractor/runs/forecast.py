@@ -48,8 +48,7 @@ class Forecast:
             return stage.id == join or stage.id in self.claimed
 
         def is_end(stage: Stage) -> bool:
-            is_exit = stage.kind == "exit" and stage.outcome != "fail"
-            return has_ended(stage) or is_exit or (stage.kind == "fork" and not stage.join)
+            return has_ended(stage) or (stage.kind == "exit" and stage.outcome != "fail")
 
         hops, passed = [first], {first.stage.id}
         ranks = self._ranks(first.stage, has_ended) if self.required else {}

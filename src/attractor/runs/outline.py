@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from attractor.engine.backend import model_of
+from attractor.engine.values import first_values
 from attractor.graph.dialects import lookup_in
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.variables import Lookup, expand
@@ -115,9 +116,11 @@ def outline(pipeline: Pipeline, workdir: str | Path = ".", client: Client | None
 
 def known_values(pipeline: Pipeline, given: Mapping[str, object]) -> dict[str, object]:
     """The values that a run starts with. An input that is missing is left out."""
-    mirrored = {f"graph.{name}": text for name, (text, _) in pipeline.written.items() if name != "model_stylesheet"}
-    values = {name: value for name, value in {**mirrored, **pipeline.inputs, **given}.items() if value is not None}
-    return {**values, "graph.goal": given.get("graph.goal", expand(pipeline.goal, lookup_in(values)))}
+    missing = {
+        name: f"${{{name}}}" for name, default in pipeline.inputs.items() if default is None and name not in given
+    }
+    values = first_values(pipeline, {**missing, **given})
+    return {name: value for name, value in values.items() if name not in missing}
 
 
 def _node(stage: Stage, model: Model) -> Node:
