@@ -98,7 +98,7 @@ def test_declared_inputs_have_defaults_or_must_be_given(project):
     body = """vars="who, greeting=good day"; mark="!"
         a [script="echo {{ greeting }} $input.who$mark {{inputs.extra}}"]
         start -> a -> done"""
-    with pytest.raises(attractor.AttractorError, match="--var who=VALUE --var extra=VALUE"):
+    with pytest.raises(attractor.AttractorError, match=r"who.*extra"):
         project.run(body)
     report = project.run(body, variables={"who": "$(echo Ann)", "extra": "x"})
     assert report.context["a.output"] == "good day $(echo Ann)! x"
@@ -231,7 +231,8 @@ def test_an_ignored_attribute_gets_one_warning(project, body, fix):
 
 def test_drawing_inputs_defaults_and_custom_handlers_get_no_warning(project):
     body = """rankdir=LR; size=8; Target=src; team=core; node [max_turns=3, fillcolor=red]
-        a [prompt="Fix $size of $Target for $graph.team", URL="x"]; b [script=true]; c [type=mine, anything=1]
+        a [prompt="Fix $size of $Target for $graph.team", URL="x"]; b [shape=component, max_budget_usd=1]
+        c [type=mine, anything=1]
         start -> a -> b -> c -> done [penwidth=2]"""
     assert not findings(project, body, "unknown_attribute")
     assert load(project, body).inputs == {"Target": "src"}

@@ -52,8 +52,9 @@ STAGE_KNOWN = {
 EDGE_KNOWN = {*EDGE_READERS, "condition"}
 GRAPH_KNOWN = {*GRAPH_READERS, *INHERITED, *dialects.INPUT_LISTS, *SUPERVISED, "model_stylesheet", "default_timeout"}
 BOUNDS = {
-    **dict.fromkeys(("max_turns", "max_tokens", "max_budget_usd", "allowed_tools", "pre_tool_hook"), ("llm", "join")),
+    **dict.fromkeys(("max_turns", "max_tokens", "allowed_tools", "pre_tool_hook"), ("llm", "join")),
     **dict.fromkeys(("max_iterations", "max_cycles", "stop_condition", "child_graph"), ("child",)),
+    "max_budget_usd": ("llm", "join", "fork", "child"),
     "pass_env": ("llm", "join", "tool"),
     "idempotent": ("tool",),
     "max_parallel": ("fork",),
