@@ -11,13 +11,19 @@ from typing import TYPE_CHECKING
 from attractor import lazy
 
 if TYPE_CHECKING:
+    from attractor.engine.backend import Task as Task
+    from attractor.engine.interviewers import (
+        AutoApproveInterviewer as AutoApproveInterviewer,
+        CallbackInterviewer as CallbackInterviewer,
+        QueueInterviewer as QueueInterviewer,
+        RecordingInterviewer as RecordingInterviewer,
+    )
     from attractor.engine.run import Step as Step
     from attractor.errors import AttractorError as AttractorError
-    from attractor.graph.source import Diagnostic as Diagnostic
-    from attractor.graph.source import PipelineError as PipelineError
+    from attractor.graph.source import Diagnostic as Diagnostic, PipelineError as PipelineError
+    from attractor.journal.questions import Question as Question
     from attractor.journal.records import Outcome as Outcome
-    from attractor.runs.blocking import resume as resume
-    from attractor.runs.blocking import run as run
+    from attractor.runs.blocking import answer as answer, resume as resume, run as run
     from attractor.runs.dry_run import dry_run as dry_run
     from attractor.runs.loading import validate as validate
     from attractor.runs.report import Report as Report
@@ -30,7 +36,10 @@ __getattr__ = lazy.exports(
         ".errors": "AttractorError",
         ".graph.source": "Diagnostic PipelineError",
         ".journal.records": "Outcome",
-        ".runs.blocking": "resume run",
+        ".runs.blocking": "answer resume run",
+        ".engine.backend": "Task",
+        ".engine.interviewers": "AutoApproveInterviewer CallbackInterviewer QueueInterviewer RecordingInterviewer",
+        ".journal.questions": "Question",
         ".runs.dry_run": "dry_run",
         ".runs.loading": "validate",
         ".runs.report": "Report",

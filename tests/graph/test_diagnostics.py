@@ -38,11 +38,23 @@ FAULTS = [
 ]
 DOUBTS = [
     (ENDS + "a [prompt=p]}", "reachability", 2, 1, "remove it"),
-    (ENDS + "a; start -> a}", "prompt_on_llm_nodes", 2, 1, "no prompt"),
-    (ENDS + "a [shape=parallelogram]; start -> a}", "tool_without_command", 2, 1, "tool_command"),
+    (ENDS + "a; start -> a [condition=outcome]; a -> done}", "prompt_on_llm_nodes", 2, 1, "no prompt"),
+    (
+        ENDS + "a [shape=parallelogram]; start -> a [condition=outcome]; a -> done}",
+        "tool_without_command",
+        2,
+        1,
+        "tool_command",
+    ),
     (ENDS + "retry_target=strat}", "retry_target_exists", 2, 1, "did you mean `start`"),
-    (ENDS + "a [prompt=p, goal_gate=true]; start -> a}", "goal_gate_has_retry", 2, 1, "retry_target"),
-    (ENDS + "a [type=tol]; start -> a}", "type_known", 2, 4, "did you mean `tool`"),
+    (
+        ENDS + "a [prompt=p, goal_gate=true]; start -> a [condition=outcome]; a -> done}",
+        "goal_gate_has_retry",
+        2,
+        1,
+        "retry_target",
+    ),
+    (ENDS + "a [type=tol]; start -> a [condition=outcome]; a -> done}", "type_known", 2, 4, "did you mean `tool`"),
     (ENDS + "start [fidelity=some]}", "fidelity_valid", 2, 8, "compact"),
 ]
 CASES = [("error", *case) for case in FAULTS] + [("warning", *case) for case in DOUBTS]

@@ -11,6 +11,7 @@ from attractor.errors import AttractorError
 _MODULES = {
     "run": "running",
     "resume": "running",
+    "answer": "running",
     "agent": "running",
     "demo": "running",
     "validate": "checking",

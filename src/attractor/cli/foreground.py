@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import click
 
+from attractor.cli.interviewer import ConsoleInterviewer
 from attractor.cli.output import abandon, say
 from attractor.cli.progress import Progress
 from attractor.cli.summary import print_answer, print_report
@@ -38,7 +39,8 @@ def attend(
 
 async def _attend(action: Callable[[Runner], Awaitable[Report]], verbose: bool) -> Report:
     views: list[Progress] = []
-    async with Runner(observers=[lambda run: views.append(Progress(run, verbose))]) as runner:
+    console = ConsoleInterviewer(lambda: views[-1].held())
+    async with Runner(interviewer=console, observers=[lambda run: views.append(Progress(run, verbose))]) as runner:
         work = asyncio.ensure_future(action(runner))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.

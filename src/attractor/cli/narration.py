@@ -42,6 +42,20 @@ class Narrator:
             case records.StageFinished() if activity := self.lanes.pop(record.lane, None):
                 if activity.start.kind not in _SILENT:
                     yield _finished(record, activity)
+            case records.Asked() if activity := self.lanes.get(record.lane):
+                activity.doing = "waiting for an answer"
+            case records.Answered():
+                yield (
+                    f"  answer: {one_line(record.text)}" + " (the default, on a timeout)" * (record.by == "timeout"),
+                    "cyan",
+                )
+            case records.Joined():
+                inside = f"{record.lane}/" * bool(record.lane)
+                self.lanes = {
+                    name: each
+                    for name, each in self.lanes.items()
+                    if name == record.lane or not name.startswith(inside)
+                }
             case records.CallReserved() if activity := self.lanes.get(record.lane):
                 activity.doing = "thinking"
             case records.CallSettled() if activity := self.lanes.get(record.lane):

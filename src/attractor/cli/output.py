@@ -19,13 +19,13 @@ def inert(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
+def say(text: str = "", colour: str | None = None, *, err: bool = False, newline: bool = True) -> None:
     """`colour` is one of click's, or `dim`."""
     text = inert(text)
     if colour and not os.environ.get("NO_COLOR"):
         text = click.style(text, dim=True) if colour == "dim" else click.style(text, fg=colour)
     try:
-        click.echo(text, err=err)
+        click.echo(text, err=err, nl=newline)
     except OSError:
         if not err:
             raise

@@ -3,9 +3,10 @@
 import contextlib
 import sys
 import time
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
-from attractor.cli.narration import Activity, Narrator
+from attractor.cli.narration import Activity, Line, Narrator
 from attractor.cli.output import inert, money, one_line, say, span
 from attractor.engine.run import Run
 from attractor.journal.records import Record, RunStarted, RunStopped, StageStarted
@@ -20,9 +21,10 @@ _MOST_LANES = 10
 class Progress:
     def __init__(self, run: Run, verbose: bool) -> None:
         self.state = run.state
-        self.load = run.services.load
+        self.load = run.services.sources.load
         self.narrator = Narrator(verbose)
         self.live: Live | None = None
+        self.backlog: list[Line] | None = None
         self.resumed = self.state.steps > 0
         for lane in self.state.lanes.values():
             if lane.visit and lane.visit.outcome is None:
@@ -44,10 +46,25 @@ class Progress:
                 self.stop()
 
     def write(self, text: str, colour: str | None) -> None:
-        if self.live:
+        if self.backlog is not None:
+            self.backlog.append((text, colour))
+        elif self.live:
             self.live.console.out(inert(text), style=colour, highlight=False)
         else:
             say(text, colour, err=True)
+
+    @contextlib.contextmanager
+    def held(self) -> Generator[None]:
+        """Keep off the terminal while a person is being asked."""
+        self.stop()
+        self.backlog = []
+        try:
+            yield
+        finally:
+            lines, self.backlog = self.backlog, None
+            for line in lines:
+                self.write(*line)
+            self.start()
 
     def start(self) -> None:
         if sys.stderr.isatty() and self.live is None:
@@ -67,7 +84,7 @@ class Progress:
     def command(self, start: StageStarted) -> str:
         """What a tool stage runs, as the pipeline has it."""
         lane = self.state.lanes.get(start.lane)
-        stage = self.load(lane.file).stages.get(start.stage) if lane and start.kind == "tool" else None
+        stage = self.load(lane.opened.source).stages.get(start.stage) if lane and start.kind == "tool" else None
         return one_line(stage.tool_command or "") if stage else ""
 
     def view(self) -> "RenderableType":

@@ -42,6 +42,8 @@ _SHARED = (
         type=click.Path(),
         help="Stand in for every model with the replies in this TOML file.",
     ),
+    click.option("--backend", metavar="B", help="What does LLM stages: auto, agent, claude, codex or gemini."),
+    click.option("--auto-approve", is_flag=True, default=None, help="Approve at human gates, except after a failure."),
     click.option("-v", "--verbose", is_flag=True, help="Also show prompts, replies and tool output."),
     json_option,
 )
@@ -77,12 +79,17 @@ def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], 
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
 @click.option("--var", "variables", metavar="K=V", multiple=True, callback=_pairs, help="Set the value $K.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be run.")
 @with_options(*_STARTING, *_SHARED)
-def run(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
+def run(file: str, dry_run: bool, as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a pipeline.
 
     Exits with 0 if it completed, 1 if it failed, 2 if it was refused, 3 if it paused and 130 if interrupted.
     """
+    if dry_run:
+        from attractor.cli.dry_run import show
+
+        sys.exit(show(file, as_json, options))
     sys.exit(attend(lambda runner: runner.run(file, **options), as_json=as_json, verbose=verbose))
 
 
@@ -92,6 +99,19 @@ def run(file: str, as_json: bool, verbose: bool, **options: Any) -> None:
 def resume(run_id: str, as_json: bool, verbose: bool, **changes: Any) -> None:
     """Carry on a run that paused or was interrupted. Nothing that had finished is done again."""
     sys.exit(attend(lambda runner: runner.resume(run_id, **changes), as_json=as_json, verbose=verbose))
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.argument("text")
+@click.option("--question", metavar="QID", help="Which question, if several are open.")
+@json_option
+def answer(run_id: str, text: str, question: str | None, as_json: bool) -> None:
+    """Answer a run's question with a choice's key or label. Feedback goes after a colon: "Fix: add a test".
+
+    If no process has the run, it is carried on here.
+    """
+    sys.exit(attend(lambda runner: runner.answer(run_id, text, question), as_json=as_json, verbose=False))
 
 
 @click.command()

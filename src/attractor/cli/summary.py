@@ -6,12 +6,14 @@ import sys
 from textwrap import fill, indent
 
 from attractor.cli.output import count, money, one_line, say, say_json, span, table
+from attractor.journal.questions import Question
 from attractor.runs.report import Report
 
 _COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
 _MOST_LISTED = 20
 _MOST_IN_PATH = 40
 _TAIL_LINES = 15
+_QUESTION_LINES = 200
 _MARGIN = 11
 
 
@@ -44,6 +46,7 @@ def _sections(report: Report) -> list[tuple[str, str]]:
         ("Output", _tail(report.last_output) if failed and report.last_output not in (report.error or "") else ""),
         ("Path", _fitted(_path(report.completed_nodes))),
         ("At", report.current_node or "" if report.status in ("running", "paused", "interrupted") else ""),
+        ("Question", "\n\n".join(map(describe_question, report.questions[:_MOST_LISTED]))),
         ("Unresolved", ", ".join(report.unresolved)),
         ("Cost", "" if report.scripted else _costs(report)),
         ("Also", unconfirmed if report.unconfirmed_usd else ""),
@@ -52,6 +55,17 @@ def _sections(report: Report) -> list[tuple[str, str]]:
         ("Run", f"{report.id}  (prompts and replies: {report.folder})"),
         ("Next", report.next_command or _suggestion(report)),
     ]
+
+
+def describe_question(question: Question) -> str:
+    """What is being approved, the question, and how to answer it."""
+    lines = [indent(_tail(question.last_output, _QUESTION_LINES), "│ ", lambda _: True)] * bool(question.last_output)
+    if files := question.files_changed:
+        lines.append(f"Files changed: {', '.join(files[:_MOST_LISTED])}" + ", ..." * (len(files) > _MOST_LISTED))
+    lines += [f"This follows a failure: {question.failure}"] * bool(question.failure)
+    lines += [f"{question.text}  ({question.id})", *(f"  [{option.key}] {option.label}" for option in question.options)]
+    lines += ["Type a key or a label. Feedback goes after a colon."] * bool(question.options)
+    return "\n".join(lines)
 
 
 def _fitted(prose: str) -> str:
@@ -95,5 +109,5 @@ def _listed(lines: list[str]) -> str:
     return "\n".join(lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0))
 
 
-def _tail(text: str) -> str:
-    return "\n".join(line if len(line) < 200 else one_line(line, 200) for line in text.splitlines()[-_TAIL_LINES:])
+def _tail(text: str, lines: int = _TAIL_LINES) -> str:
+    return "\n".join(line if len(line) < 200 else one_line(line, 200) for line in text.splitlines()[-lines:])

@@ -3,11 +3,13 @@
 import asyncio
 import math
 import sys
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
 
 from attractor.engine.run import Pause, StageFailure, Step
+from attractor.graph.pipeline import Stage
 from attractor.journal.records import CallReserved, CallSettled
 from attractor.llm.calls import Request, Response, Usage
 from attractor.llm.client import Watcher
@@ -83,25 +85,27 @@ class Meter:
 
     def _settle(self, record: CallSettled) -> None:
         self.run.record(record)
-        self.run.call_settled.set()
-        self.run.call_settled = asyncio.Event()
+        self.run.wake()
 
     async def _allowance(self, prompt_usd: float, token_usd: float, wanted: int) -> tuple[int, Exception | None]:
         """The reply's token limit and, if that is less than was wanted, what to raise should it cut the reply."""
-        state, stage, worst = self.run.state, self.step.stage, prompt_usd + wanted * token_usd
+        state, worst = self.run.state, prompt_usd + wanted * token_usd
         while worst:
             spent, cap = state.cost_usd + state.unconfirmed_usd, state.settings.max_budget_usd
-            own = [call.usd for call in state.reserved.values() if call.lane == self.step.lane.id]
             run_left = cap - spent - sum(call.usd for call in state.reserved.values())
-            stage_cap = math.inf if stage.max_budget_usd is None else stage.max_budget_usd
-            stage_left = stage_cap - self.step.visit.spent_usd - sum(own)
+            stage_left, reserved, stage = min(
+                self._stage_budgets(), key=lambda each: each[0], default=(math.inf, 0, None)
+            )
             if worst <= (left := min(run_left, stage_left)):
                 break
-            if state.reserved if run_left < stage_left else own:
-                await self.run.call_settled.wait()
+            if state.reserved if run_left < stage_left else reserved:
+                await self.run.stirred()
                 continue
-            if stage_left <= run_left:
-                shortfall = StageFailure(f"it has too little left of its own max_budget_usd of ${stage_cap:g}")
+            if stage and stage_left <= run_left:
+                owner = "its own" if stage is self.step.stage else f"`{stage.id}`'s"
+                shortfall = StageFailure(
+                    f"it has too little left of {owner} max_budget_usd of ${stage.max_budget_usd:g}"
+                )
             else:
                 reason = f"${spent:.2f} of the run's ${cap:g} budget is used, which leaves too little for a model call"
                 shortfall = Pause(reason, f"--max-budget-usd {math.ceil(max(cap * 2, spent + worst))}")
@@ -109,6 +113,16 @@ class Meter:
                 raise shortfall
             return allowed, shortfall
         return wanted, None
+
+    def _stage_budgets(self) -> Iterator[tuple[float, float, Stage]]:
+        """What is left and what is reserved, for this stage and each fork or supervisor above it that has a cap."""
+        state = self.run.state
+        for lane in self.step.lane.lineage():
+            assert lane.visit
+            stage = self.run.services.sources.load(lane.opened.source).stages[lane.visit.start.stage]
+            if stage.max_budget_usd is not None:
+                reserved = sum(call.usd for call in state.reserved.values() if lane in state.lanes[call.lane].lineage())
+                yield stage.max_budget_usd - lane.visit.spent_usd - reserved, reserved, stage
 
     def _tags(self) -> dict[str, str]:
         visit = self.step.visit

@@ -6,7 +6,7 @@ from attractor.graph.variables import Lookup
 from attractor.graph.words import is_failure, owns_failure, plain_label
 from attractor.journal.records import Outcome
 
-_TAKE_FAILURES = ("conditional", "join", "human", "exit")
+TAKE_FAILURES = ("conditional", "join", "human", "exit")
 """The kinds of stage that a failure may reach by a plain edge, since each of them looks at it."""
 
 
@@ -16,7 +16,7 @@ def choose_edge(pipeline: Pipeline, stage: Stage, outcome: Outcome, lookup: Look
         return (edge := _heaviest(matching)), edge.condition_text
     plain = [edge for edge in stage.edges if edge.condition is None]
     if is_failure(outcome.status) and stage.on_fail != "continue" and not _has_else_branch(stage):
-        plain = [e for e in plain if pipeline.stages[e.target].kind in _TAKE_FAILURES or _mends(e, outcome)]
+        plain = [e for e in plain if pipeline.stages[e.target].kind in TAKE_FAILURES or _mends(e, outcome)]
     if len(plain) <= 1:
         return (plain[0], "no condition matched" * (len(stage.edges) > 1)) if plain else None
     if label := plain_label(outcome.preferred_label):

@@ -1,12 +1,13 @@
 """Where lanes work, and the record of what their files have been."""
 
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
 from attractor.engine.run import Run
 from attractor.journal.lanes import Lane
 from attractor.journal.records import Snapshotted
-from attractor.workspace.git import GitError, Snapshots, in_repository
+from attractor.workspace.git import GitError, Snapshots, changed_files, in_repository
 from attractor.workspace.local import Workspace
 
 
@@ -14,7 +15,7 @@ class Places:
     def __init__(self, private: Path, open_workspace: Callable[[Path, Path], Workspace]) -> None:
         """`private` is a folder of the run's own. `open_workspace` is given a workdir and the scratch folder."""
         self.private = private
-        self.scratch = private / "scratch"
+        self.scratch = private.with_name("artifacts")
         self._open = open_workspace
         self._workspaces: dict[str, Workspace] = {}
         self._snapshots: dict[str, Snapshots | None] = {}
@@ -39,6 +40,16 @@ class Places:
                 run.record(Snapshotted(tree, lane=lane.id))
         except GitError as error:
             run.warn(f"a snapshot of the files failed: {error}")
+
+    async def changed_files(self, run: Run, lane: Lane) -> list[str]:
+        """Since the run began. Outside git, none are known."""
+        if not (run.state.first_tree and lane.tree):
+            return []
+        try:
+            return await asyncio.to_thread(changed_files, Path(lane.workdir), run.state.first_tree, lane.tree)
+        except GitError as error:
+            run.warn(f"the changed files are not known: {error}")
+            return []
 
     async def close(self) -> None:
         for workspace in self._workspaces.values():

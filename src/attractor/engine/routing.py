@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from attractor.engine.edges import choose_edge, handles, names
+from attractor.engine.edges import TAKE_FAILURES, choose_edge, handles, names
 from attractor.engine.values import lookup_for
 from attractor.graph.pipeline import Edge, Pipeline, Stage
-from attractor.graph.words import faults, is_failure, is_pass
+from attractor.graph.words import faults, is_failure, is_pass, refuses
 from attractor.journal.lanes import Lane, Visit, publish
 from attractor.journal.records import LaneEnded, Outcome, StageStarted
 from attractor.llm.retry import RetryPolicy
@@ -26,14 +26,18 @@ RETRY_POLICIES = {
 
 def next_move(pipeline: Pipeline, lane: Lane) -> Move:
     if (visit := lane.visit) is None:
-        return _enter(pipeline, lane, pipeline.start)
+        first = None if lane.opened.edge is None else pipeline.edges[lane.opened.edge]
+        return _enter(pipeline, lane, pipeline.stages[first.target] if first else pipeline.start, "", first)
     stage, outcome, lookup = pipeline.stages[visit.start.stage], lane.outcome, lookup_for(lane)
     if stage.kind == "exit":
         return _leave(lane, stage)
+    if outcome.edge is not None:
+        return _follow_choice(pipeline, lane, stage, pipeline.edges[outcome.edge])
     failed = is_failure(outcome.status)
+    if stage.kind == "fork":
+        return _join(pipeline, lane, visit, stage)
     if failed and _may_retry(pipeline, lane, visit, outcome) and not handles(pipeline, stage, outcome, lookup):
-        start, delay = visit.start, RETRY_POLICIES[stage.retry_policy].backoff(visit.start.attempt - 1)
-        return StageStarted(stage.id, stage.kind, start.edge, "retry", start.attempt + 1, delay, lane=lane.id)
+        return _retry(lane, visit, stage)
     if chosen := choose_edge(pipeline, stage, outcome, lookup):
         edge, why = chosen
         return _enter(pipeline, lane, pipeline.stages[edge.target], why, edge)
@@ -44,6 +48,30 @@ def next_move(pipeline: Pipeline, lane: Lane) -> Move:
         return _fail(lane, f"`{stage.id}` is a dead end: no edge leaves it, and it is not an exit")
     label = f" and the label `{outcome.preferred_label}`" * bool(outcome.preferred_label)
     return _fail(lane, f"no edge from `{stage.id}` matches the outcome `{outcome.status}`{label}; tried {tried}")
+
+
+def _retry(lane: Lane, visit: Visit, stage: Stage) -> Move:
+    start, delay = visit.start, RETRY_POLICIES[stage.retry_policy].backoff(visit.start.attempt - 1)
+    return StageStarted(stage.id, stage.kind, start.edge, "retry", start.attempt + 1, delay, lane=lane.id)
+
+
+def _follow_choice(pipeline: Pipeline, lane: Lane, gate: Stage, edge: Edge) -> Move:
+    target, label = pipeline.stages[edge.target], lane.outcome.preferred_label
+    if target.kind == "exit" and not target.outcome and (refuses(label) or refuses(lane.context["human.gate.label"])):
+        feedback = f": {lane.outcome.output}" * bool(lane.outcome.output)
+        return LaneEnded("cancelled", f"the answer at `{gate.id}` was {label}{feedback}", lane=lane.id)
+    return _enter(pipeline, lane, target, f"answer {label}", edge)
+
+
+def _join(pipeline: Pipeline, lane: Lane, visit: Visit, fork: Stage) -> Move:
+    """A fork's edges are its branches. The lane itself goes on to where they meet."""
+    join = pipeline.stages.get(fork.join)
+    if is_failure(lane.outcome.status):
+        if _may_retry(pipeline, lane, visit, lane.outcome):
+            return _retry(lane, visit, fork)
+        if join is None or not (join.kind in TAKE_FAILURES or fork.on_fail == "continue"):
+            return _recover(pipeline, lane, fork)
+    return _enter(pipeline, lane, pipeline.stages[fork.join])
 
 
 def settle(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> Outcome:
@@ -61,19 +89,25 @@ def settle(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> Ou
 
 def _may_retry(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> bool:
     stage = pipeline.stages[visit.start.stage]
-    if outcome.carried_from or 0 < stage.max_visits < lane.visits[stage.id]:
+    if outcome.carried_from or stage.kind in ("join", "human") or 0 < stage.max_visits < lane.visits[stage.id]:
         return False
     if stage.max_retries is not None:
         allowed = stage.max_retries
     elif stage.retry_policy:
         allowed = RETRY_POLICIES[stage.retry_policy].max_retries
     else:
-        # A reviewer that says no is not asked again until it gives in.
-        allowed = 0 if outcome.explicit and outcome.status != "retry" else pipeline.default_max_retries
+        # A reviewer that says no is not asked again until it gives in, and lanes have had their own retries.
+        final = (outcome.explicit and outcome.status != "retry") or stage.kind in ("fork", "child")
+        allowed = 0 if final else pipeline.default_max_retries
     return visit.start.attempt <= allowed
 
 
 def _enter(pipeline: Pipeline, lane: Lane, stage: Stage, why: str = "", edge: Edge | None = None) -> Move:
+    if (first := lane.opened.edge) is not None:
+        if stage.kind == "exit" or stage.id == lane.opened.until:
+            return _leave(lane, stage if stage.kind == "exit" else None)
+        if stage.id == pipeline.edges[first].source:
+            return _fail(lane, f"the branch leads back into its own fork, `{stage.id}`")
     if stage.kind == "exit" and stage.outcome != "fail":
         for gate, problem in _unmet_gates(pipeline, lane, stage):
             return _redirect(pipeline, lane, gate, problem)
@@ -117,12 +151,22 @@ def _redirect(pipeline: Pipeline, lane: Lane, gate: Stage, problem: str) -> Move
 
 def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
     """No edge takes the failure, so it goes to a retry target: this stage's, or that of the one that failed."""
-    failure = _failure(lane, stage)
+    failure = _failure(lane)
     for owner in (stage, pipeline.stages.get(lane.outcome.carried_from, stage)):
-        if target := pipeline.retry_target_of(owner):
+        if (target := pipeline.retry_target_of(owner)) and _is_on_lane(pipeline, lane, target):
             if owner.goal_gate:
                 return _redirect(pipeline, lane, owner, failure)
             return _enter(pipeline, lane, target, f"the retry target of `{owner.id}`")
+    if stage.kind in ("fork", "join"):  # A goal gate in a branch may name a target before the fork.
+        for gate, problem in _unmet_gates(pipeline, lane, stage):
+            if (
+                gate.id in lane.finished
+                and (target := pipeline.retry_target_of(gate))
+                and _is_on_lane(pipeline, lane, target)
+            ):
+                return _redirect(pipeline, lane, gate, problem)
+    if lane.opened.edge is not None:
+        return _fail(lane, failure)
     tried = ", ".join(f"`{edge.condition_text}`" for edge in stage.edges if edge.condition)
     return _fail(
         lane,
@@ -131,20 +175,34 @@ def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
     )
 
 
-def _leave(lane: Lane, exit_: Stage) -> LaneEnded:
-    failed = is_failure(lane.outcome.status)
-    if exit_.outcome == "fail":
-        cause = f", after {_failure(lane, exit_)}" * failed
+def _is_on_lane(pipeline: Pipeline, lane: Lane, stage: Stage) -> bool:
+    """Whether a lane can go to the stage: a branch cannot go back to before its fork, or on past its join."""
+    if lane.opened.edge is None:
+        return True
+    fork, until = pipeline.edges[lane.opened.edge].source, lane.opened.until
+    queue, seen = [stage.id], {stage.id}
+    for name in queue:
+        onward = (
+            {edge.target for edge in pipeline.stages[name].edges} - seen if name not in (fork, until) else set[str]()
+        )
+        queue += onward
+        seen |= onward
+    return until in seen and fork not in seen
+
+
+def _leave(lane: Lane, exit_: Stage | None) -> LaneEnded:
+    """End a lane: at an exit, or else before its join."""
+    failed, meaning = is_failure(lane.outcome.status), exit_.outcome if exit_ else ""
+    if exit_ and meaning == "fail":
+        cause = f", after {_failure(lane)}" * failed
         return _fail(lane, f"the run reached `{exit_.id}`, an exit that means failure{cause}")
-    if failed and exit_.outcome != "success":
-        return _fail(lane, _failure(lane, exit_))
-    return LaneEnded("completed", lane=lane.id)
+    return _fail(lane, _failure(lane)) if failed and meaning != "success" else LaneEnded("completed", lane=lane.id)
 
 
-def _failure(lane: Lane, stage: Stage) -> str:
+def _failure(lane: Lane) -> str:
     outcome = lane.outcome
     reason = outcome.failure_reason or outcome.notes or f"its outcome was `{outcome.status}`"
-    return f"`{outcome.carried_from or stage.id}` failed: {reason}"
+    return f"`{outcome.carried_from or (lane.visit and lane.visit.start.stage)}` failed: {reason}"
 
 
 def _fail(lane: Lane, error: str) -> LaneEnded:

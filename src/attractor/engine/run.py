@@ -13,12 +13,15 @@ from attractor.engine.values import lookup_for
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.graph.variables import expand
 from attractor.journal.lanes import Lane, Visit
+from attractor.journal.questions import Question
 from attractor.journal.records import Noted, Outcome, Record, Warned
 from attractor.journal.writer import Journal
 
 if TYPE_CHECKING:
     from attractor.engine.backend import Backend
+    from attractor.engine.interviewers import Interviewer
     from attractor.engine.places import Places
+    from attractor.engine.sources import Sources
     from attractor.llm.client import Client
     from attractor.llm.streaming import StreamEvent
     from attractor.workspace.local import Workspace
@@ -34,6 +37,21 @@ class Pause(Exception):
         self.resume_with = resume_with
 
 
+class Unanswered(Pause):
+    """Lanes wait for people. Unlike other pauses, it does not halt the rest."""
+
+    def __init__(self, questions: list[Question]) -> None:
+        super().__init__("\n".join(f"`{question.stage}` is waiting for an answer" for question in questions[:10]))
+        self.questions = questions
+
+    def is_answered(self, run: "Run") -> bool:
+        return any(question.id not in run.state.questions for question in self.questions)
+
+
+class Cancelled(Exception):
+    """A person has turned the work down. It ends this lane, and all those above it."""
+
+
 class StageFailure(Exception):
     """Fails the stage from wherever inside it this is raised."""
 
@@ -41,11 +59,12 @@ class StageFailure(Exception):
 class Services(Struct, kw_only=True):
     """What the engine is given to work with."""
 
-    load: Callable[[str], Pipeline]
+    sources: "Sources"
     handlers: Mapping[str, Handler]
     backend_for: Callable[[Stage], "Backend"]
     client: "Client"
     places: "Places"
+    interviewer: "Interviewer | None" = None
     on_delta: Callable[[str, "StreamEvent"], None] | None = None
     """Shown each lane's tokens as they arrive. They are not stored."""
 
@@ -58,7 +77,16 @@ class Run:
         self.services = services
         self.halted: Pause | None = None
         """Once set, no lane begins a new effect, and those in flight finish."""
-        self.call_settled = asyncio.Event()
+        self.cancel_letter: int | None = None
+        self._stir = asyncio.Event()
+
+    def wake(self) -> None:
+        """Let those who wait, for budget, an answer or a lane, look again."""
+        self._stir.set()
+        self._stir = asyncio.Event()
+
+    def stirred(self) -> Awaitable[object]:
+        return self._stir.wait()
 
     async def before_effect(self, announcement: Record | None = None) -> None:
         """Put everything so far on disk, with the record that announces the effect, unless the run has halted."""
@@ -70,6 +98,7 @@ class Run:
 
     def halt(self, pause: Pause) -> Pause:
         self.halted = self.halted or pause
+        self.wake()
         return self.halted
 
     def warn(self, message: str) -> None:

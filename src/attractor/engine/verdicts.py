@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,7 @@ def file_version(path: Path) -> list[int] | None:
 
 def read_status_file(path: Path, answers: Answers, secrets: Secrets) -> Outcome | None:
     """Raises `Unclear` if the file speaks of failure without being a verdict."""
-    if not path.is_file() or path.stat().st_size > MAX_STATUS_BYTES:
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_STATUS_BYTES:
         return None
     fields = _object(secrets.redact(path.read_text(encoding="utf-8-sig", errors="replace")))
     return _from_object(fields, answers)
@@ -167,7 +168,13 @@ def _names_label(line: str, answers: Answers) -> bool:
 def closing_object(text: str) -> dict[str, object] | None:
     """The JSON object that a text ends with, in a code fence or not."""
     text = text.rstrip().removesuffix("```").rstrip()
-    start = len(text) if text.endswith("}") else 0
+    if not text.endswith("}"):
+        return None
+    # An object that holds many others is found by the start of its line.
+    for opening in islice(re.finditer(r"^\{", text, re.MULTILINE), 50):
+        if (found := _object(text[opening.start() :])) is not None:
+            return found
+    start = len(text)
     for _ in range(200):
         if (start := text.rfind("{", 0, start)) < 0:
             break

@@ -6,8 +6,10 @@ It asks the lane's state what is left to do, so starting and resuming are the sa
 import asyncio
 import contextlib
 
+from msgspec.structs import replace
+
 from attractor.engine.routing import next_move, settle
-from attractor.engine.run import Pause, Run, StageFailure, Step
+from attractor.engine.run import Cancelled, Pause, Run, StageFailure, Step, Unanswered
 from attractor.errors import AttractorError
 from attractor.journal.lanes import Lane
 from attractor.journal.records import LaneEnded, Outcome, StageFinished, StageStarted
@@ -18,34 +20,40 @@ _KEEP_THEIR_OWN_TIME = ("tool", "human")
 
 async def walk(run: Run, lane: Lane) -> LaneEnded:
     """Walk a lane to its end. Raises `Pause` if it cannot get there for now."""
-    pipeline, places = run.services.load(lane.file), run.services.places
+    pipeline, places = run.services.sources.load(lane.opened.source), run.services.places
     try:
         while lane.end is None:
             visit = lane.visit
             if visit is None or visit.outcome is not None:
                 move = next_move(pipeline, lane)
                 if isinstance(move, StageStarted) and move.kind != "exit":
-                    await _allow_step(run)
+                    _check_steps(run)
                 run.record(move)
+                if run.state.steps % 256 == 0:  # Stages with no effects would never yield, to a signal or a lane.
+                    await run.journal.flush()
                 continue
-            outcome = await _attempt(Step(run, pipeline, lane, pipeline.stages[visit.start.stage], visit))
-            run.record(StageFinished(visit.start.stage, settle(pipeline, lane, visit, outcome), lane=lane.id))
+            stage = pipeline.stages[visit.start.stage]
+            outcome = await _attempt(Step(run, pipeline, lane, stage, visit))
+            if stage.output_key:
+                outcome = replace(outcome, context_updates=outcome.context_updates | {stage.output_key: outcome.output})
+            run.record(StageFinished(stage.id, settle(pipeline, lane, visit, outcome), lane=lane.id))
             if places.may_have_changed(lane):
                 await run.journal.flush()
                 await places.snapshot(run, lane)
+    except Cancelled as reason:
+        run.record(end := LaneEnded("cancelled", str(reason), lane=lane.id))
+        return end
     except Pause as pause:
-        run.halt(pause)
+        if not isinstance(pause, Unanswered):
+            run.halt(pause)
         raise
     return lane.end
 
 
-async def _allow_step(run: Run) -> None:
+def _check_steps(run: Run) -> None:
     steps, limit = run.state.steps, run.state.settings.max_steps
     if steps >= limit:
         raise Pause(f"the run has reached its step limit of {limit:,}", f"--max-steps {steps * 2}")
-    if steps % 256 == 255:
-        # A loop of stages with no effects would otherwise never yield, to a signal or to another lane.
-        await run.journal.flush()
 
 
 async def _attempt(step: Step) -> Outcome:
@@ -62,7 +70,7 @@ async def _attempt(step: Step) -> Outcome:
             outcome = await asyncio.wait_for(handler(step), stage.timeout - step.elapsed)
             if step.elapsed <= stage.timeout:  # A handler that blocks cannot be cut short.
                 return outcome
-        return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s")
+        return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s", timed_out=True)
     except StageFailure as failure:
         return Outcome("fail", failure_reason=str(failure))
     except StoreError:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -14,6 +15,8 @@ from attractor.journal.lanes import Visit
 from attractor.journal.records import Outcome
 from attractor.journal.state import RunState
 
+ARTIFACT_SIZE = 102_400
+
 _RESERVED = ("manifest.json", "checkpoint.json", "artifacts")
 
 
@@ -22,6 +25,7 @@ class RunFolder:
         self.path = path
         self.state = state
         self._length = 0
+        self._artifacts: dict[str, object] = {}
         self._written: dict[str, tuple[int, int, bool]] = {}
 
     async def follow(self) -> None:
@@ -44,6 +48,7 @@ class RunFolder:
             if self._written.get(name) != progress:
                 self._write_stage(visit)
                 self._written[name] = progress
+        self._write_artifacts()
         created = state.created
         manifest = {
             "id": created.id,
@@ -59,12 +64,19 @@ class RunFolder:
             "current_node": state.completed[-1] if state.completed else None,
             "completed_nodes": state.completed,
             "node_retries": {name: n for name, visit in state.latest.items() if (n := visit.start.attempt - 1)},
-            "context": state.main.context,
+            "context": outline(state.main.context, self.path),
             "logs": state.warnings,
         }
         _replace(f"{self.path}/manifest.json", _json(manifest))
         _replace(f"{self.path}/checkpoint.json", _json(checkpoint))
         self._length = state.length
+
+    def _write_artifacts(self) -> None:
+        for name, value in self.state.main.context.items():
+            if self._artifacts.get(name) is not value and _is_large(value):
+                (path := _artifact(self.path, name)).parent.mkdir(exist_ok=True)
+                _replace(str(path), msgspec.json.encode(value))
+                self._artifacts[name] = value
 
     def _write_stage(self, visit: Visit) -> None:
         folder = f"{self.path}/{_folder_name(visit.name)}"
@@ -80,6 +92,23 @@ class RunFolder:
         elif visit.start.kind == "tool":
             _replace(f"{folder}/output.txt", "\n".join(filter(None, (outcome.output, outcome.stderr))).encode())
         _replace(f"{folder}/status.json", _json(_status(outcome)))
+
+
+def outline(values: Mapping[str, object], folder: Path) -> dict[str, object]:
+    """Values for a view, each large one replaced by the path of its file in the run folder."""
+    return {
+        name: {"artifact": str(_artifact(folder, name))} if _is_large(value) else value
+        for name, value in values.items()
+    }
+
+
+def _is_large(value: object) -> bool:
+    size = len(value) if isinstance(value, str) else len(msgspec.json.encode(value))
+    return size > ARTIFACT_SIZE
+
+
+def _artifact(folder: Path, name: str) -> Path:
+    return folder / "artifacts" / f"{_folder_name(name)}.json"
 
 
 def _status(outcome: Outcome) -> dict[str, object]:
@@ -100,6 +129,7 @@ def _json(value: object) -> bytes:
 
 
 def _replace(path: str, data: bytes) -> None:
-    with open(f"{path}.partial", "wb", buffering=0) as file:
+    # An agent may write in `artifacts`, so a link there must not be followed.
+    with open(f"{path}.partial", "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o666)) as file:
         file.write(data)
     os.replace(f"{path}.partial", path)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from attractor.journal.questions import Question
 from attractor.llm.calls import Usage
 from attractor.llm.transcript import Entry
 from attractor.workspace.confinement import Confinement
@@ -26,6 +27,8 @@ class Settings(Struct, frozen=True, omit_defaults=True, kw_only=True):
     script: str = ""
     """The text of the script that stands in for every model."""
     logs_dir: str = ""
+    backend: str = "auto"
+    auto_approve: bool = False
     no_tools: bool = False
     system_prompt: str = ""
     confinement: Confinement = Confinement()
@@ -44,10 +47,13 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     output: str = ""
     stderr: str = ""
     exit_code: int | None = None
+    timed_out: bool = False
     explicit: bool = False
-    """A model said so itself."""
+    """A model or a person said so."""
     carried_from: str = ""
     """The stage whose outcome this is, when a diamond or an exit only passes it on."""
+    edge: int | None = None
+    """The edge that a person chose, by its place in the pipeline's edges."""
 
 
 class _Record(Struct, omit_defaults=True, kw_only=True, tag=True, gc=False):
@@ -118,6 +124,52 @@ class Snapshotted(_LaneRecord):
     tree: str
 
 
+class Included(_Record):
+    """A child pipeline was loaded in mid-run. These are the run's copies of its files."""
+
+    source: str
+    file: str
+    files: dict[str, str]
+
+
+class LaneOpened(_LaneRecord):
+    name: str
+    source: str
+    workdir: str
+    prefix: str = ""
+    """What goes before a stage's id to name it in the whole run."""
+    parent: str = ""
+    edge: int | None = None
+    """The fork's edge on which a branch begins. A child pipeline begins at its start."""
+    until: str = ""
+    """The stage before which a branch ends."""
+    inputs: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    """Both are added to the parent's context. Only `inputs` can be trusted as scripts."""
+
+
+class Joined(_LaneRecord):
+    """The lane takes on the outcomes of these child lanes, and drops the others."""
+
+    kept: list[str]
+
+
+class Asked(_LaneRecord):
+    question: Question
+
+
+class Answered(_LaneRecord):
+    question: str
+    text: str
+    by: str
+
+
+class SteeringQueued(_LaneRecord):
+    """A message for the lane's agent, now or at its next LLM stage."""
+
+    text: str
+
+
 class LaneEnded(_LaneRecord):
     status: Ending
     error: str = ""
@@ -163,6 +215,12 @@ Record = (
     | StageStarted
     | StageFinished
     | Snapshotted
+    | Included
+    | LaneOpened
+    | Joined
+    | Asked
+    | Answered
+    | SteeringQueued
     | LaneEnded
     | Noted
     | Turn

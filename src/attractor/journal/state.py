@@ -1,5 +1,6 @@
 """A run's state: a pure fold over its records."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,9 @@ from attractor.journal.lanes import Lane, Visit
 from attractor.journal.records import Record, RunCreated, Status
 from attractor.llm.calls import Usage
 from attractor.llm.transcript import UserInput
+
+_FILE_CLOCK_LAG = 0.004
+"""The clock that stamps files is coarse, and runs behind by up to this many seconds."""
 
 
 class Tally(Struct, gc=False):
@@ -34,10 +38,13 @@ class RunState:
         self.updated = created.at
         self.idle = created.at
         """What to take from Unix time to get the run's clock."""
-        self.main = Lane(
-            id="", file=created.file, workdir=created.workdir, inputs=created.inputs, context=dict(created.inputs)
-        )
+        self.running_since: list[float] = []
+        """The Unix times at which the run started and stopped, in turn."""
+        self.main = Lane.open(records.LaneOpened("", created.file, created.workdir, inputs=created.inputs), None)
         self.lanes = {"": self.main}
+        self.included: dict[str, records.Included] = {}
+        self.questions: dict[str, records.Asked] = {}
+        """Those that are open."""
         self.steps = 0
         self.completed: list[str] = []
         self.latest: dict[str, Visit] = {}
@@ -59,22 +66,43 @@ class RunState:
         """The seconds for which the run had been running at that Unix time."""
         return now - self.idle
 
+    def was_running_at(self, moment: float) -> bool:
+        return bisect_right(self.running_since, moment + _FILE_CLOCK_LAG) % 2 == 1
+
     def _visit(self, lane: str) -> Visit:
         visit = self.lanes[lane].visit
         assert visit, "this record belongs inside a stage"
         return visit
 
+    def _charge(self, lane: str, usd: float) -> None:
+        for each in self.lanes[lane].lineage():
+            self._visit(each.id).spent_usd += usd
+
+    def _drop_children(self, lane: Lane) -> None:
+        for child in lane.children.values():
+            self._drop_children(child)
+            self._close_question(child)
+            del self.lanes[child.id]
+        lane.children = {}
+
+    def _close_question(self, lane: Lane) -> None:
+        if lane.visit and lane.visit.question:
+            self.questions.pop(lane.visit.question.id, None)
+
     def _run_started(self, record: records.RunStarted) -> None:
         self.status, self.stop, self.settings = "running", None, record.settings
         self.idle += record.at - self.updated
+        self.running_since += [self.updated, record.at] if self.running_since else [record.at]
         # A call that was in flight at a crash may have been billed in full.
         for call in self.reserved.values():
             self.unconfirmed_usd += call.usd
-            self._visit(call.lane).spent_usd += call.usd
+            self._charge(call.lane, call.usd)
         self.reserved = {}
 
     def _run_stopped(self, record: records.RunStopped) -> None:
         self.status, self.stop = record.status, record
+        if record.status in records.ENDINGS:
+            self.questions = {}
 
     def _warned(self, record: records.Warned) -> None:
         self.warnings.append(record.message)
@@ -82,9 +110,11 @@ class RunState:
     def _stage_started(self, record: records.StageStarted) -> None:
         lane = self.lanes[record.lane]
         arrived_with = lane.outcome  # A restart must not turn a failure into a pass on its way to a diamond.
+        if lane.children and record.kind != "join":
+            self._drop_children(lane)
         if record.restart:
             lane.restart()
-        name = lane.prefix + record.stage
+        name = lane.opened.prefix + record.stage
         tally = self.stages[name]
         tally.attempts += 1
         self.steps += 1
@@ -99,7 +129,8 @@ class RunState:
 
     def _stage_finished(self, record: records.StageFinished) -> None:
         visit = self._visit(record.lane)
-        self.lanes[record.lane].finish(visit, record.outcome)
+        self._close_question(lane := self.lanes[record.lane])
+        lane.finish(visit, record.outcome)
         self.stages[visit.name].seconds += record.at - self.idle - visit.began
         if visit.start.attempt == 1:
             self.completed.append(visit.name)
@@ -111,19 +142,49 @@ class RunState:
             lane.visit.tree = record.tree
         self.first_tree = self.first_tree or record.tree
 
+    def _included(self, record: records.Included) -> None:
+        self.included[record.source] = record
+
+    def _lane_opened(self, record: records.LaneOpened) -> None:
+        self.lanes[record.lane] = Lane.open(record, self.lanes[record.parent])
+
     def _lane_ended(self, record: records.LaneEnded) -> None:
-        self.lanes[record.lane].end = record
+        lane = self.lanes[record.lane]
+        lane.end = record
+        if lane.opened.edge is not None:
+            lane.context, lane.transcripts = {}, {}
+
+    def _joined(self, record: records.Joined) -> None:
+        lane = self.lanes[record.lane]
+        lane.keep([self.lanes[kept] for kept in record.kept])
+        self._drop_children(lane)
+
+    def _asked(self, record: records.Asked) -> None:
+        self.questions[record.question.id] = record
+        self._visit(record.lane).question = record.question
+
+    def _answered(self, record: records.Answered) -> None:
+        del self.questions[record.question]
+        self._visit(record.lane).answer = record
+
+    def _steering_queued(self, record: records.SteeringQueued) -> None:
+        lane = self.lanes[record.lane]
+        at_work = lane.visit and lane.visit.prompts and lane.visit.outcome is None
+        (lane.transcript(lane.visit.thread).steering if lane.visit and at_work else lane.steering).append(record.text)
 
     def _noted(self, record: records.Noted) -> None:
         self._visit(record.lane).notes[record.key] = record.value
 
     def _turn(self, record: records.Turn) -> None:
         entry = record.entry
-        self.lanes[record.lane].transcript(record.session).apply(entry)
+        lane = self.lanes[record.lane]
+        lane.transcript(record.session).apply(entry)
         if isinstance(entry, UserInput) and entry.source == "task" and "/" not in record.session:
             visit = self._visit(record.lane)
             visit.prompts.append(entry.text)
             visit.thread = record.session
+            lane.transcript(record.session).steering += lane.steering
+            lane.steering = []
 
     def _call_reserved(self, record: records.CallReserved) -> None:
         self.reserved[self.length] = record
@@ -131,7 +192,7 @@ class RunState:
     def _call_settled(self, record: records.CallSettled) -> None:
         del self.reserved[record.call]
         visit = self._visit(record.lane)
-        visit.spent_usd += record.cost_usd + record.unconfirmed_usd
+        self._charge(record.lane, record.cost_usd + record.unconfirmed_usd)
         self.cost_usd += record.cost_usd
         self.unconfirmed_usd += record.unconfirmed_usd
         for tally in (self.stages[visit.name], self.models[record.model]):

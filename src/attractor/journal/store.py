@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from attractor.errors import AttractorError
+from attractor.journal.inbox import Letter
 from attractor.journal.records import Record, Status
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -29,6 +30,7 @@ Statement = tuple[str, Sequence[Sequence[object]]]
 """SQL, and the rows to run it with."""
 
 _decode = msgspec.json.Decoder(Record).decode
+_decode_letter = msgspec.json.Decoder(Letter).decode
 
 
 class StoreError(AttractorError):
@@ -112,9 +114,11 @@ class Store:
         except sqlite3.Error as error:
             raise self._error(error) from error
 
-    def append(self, rows: Sequence[tuple[str, int, bytes]], listing: Listing | None) -> None:
-        """Commit records, each with its run and number. A number that is taken fails them all."""
+    def append(self, rows: Sequence[tuple[str, int, bytes]], listing: Listing | None, letters: Sequence[int]) -> None:
+        """Commit records, each with its run and number, and remove letters. A number that is taken fails them all."""
         statements: list[Statement] = [("INSERT INTO records VALUES (?, ?, ?)", rows)]
+        if letters:
+            statements.append(("DELETE FROM inbox WHERE id = ?", [(letter,) for letter in letters]))
         if listing:
             upsert = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET status = excluded.status, cost_usd = excluded.cost_usd, updated = excluded.updated"""
@@ -133,6 +137,13 @@ class Store:
                 except msgspec.DecodeError as error:
                     raise StoreError(f"record {start} of run {run} in {self.path} is damaged: {error}") from error
                 start += 1
+
+    def post(self, run: str, letter: Letter) -> None:
+        self._write(("INSERT INTO inbox (run, body) VALUES (?, ?)", [(run, msgspec.json.encode(letter))]))
+
+    def letters(self, run: str) -> list[tuple[int, Letter]]:
+        rows = self._query("SELECT id, body FROM inbox WHERE run = ? ORDER BY id", run)
+        return [(number, _decode_letter(body)) for number, body in rows]
 
     def listings(self, *, prefix: str = "", limit: int = 50, offset: int = 0) -> list[Listing]:
         """Newest first."""

@@ -36,6 +36,7 @@ class Journal:
         self._id = state.created.id
         self._pending: list[Record] = []
         self._rows: list[tuple[str, int, bytes]] = []
+        self._letters: list[int] = []
         self._listed: tuple[str, float] | None = None
 
     @classmethod
@@ -53,20 +54,25 @@ class Journal:
         self._rows.append(row)
         self._pending.append(record)
 
+    def consume(self, letter: int) -> None:
+        """Take a letter out of the inbox, with the next commit."""
+        self._letters.append(letter)
+
     async def flush(self) -> None:
         """Return once every record so far is on disk. Lanes that get here together share one commit."""
         await asyncio.sleep(0)
         self.commit()
 
     def commit(self) -> None:
-        if not self._rows:
+        if not (self._rows or self._letters):
             return
         state, listing = self.state, None
         if (listed := (state.status, state.cost_usd)) != self._listed:
             created = state.created
             listing = Listing(self._id, created.name, created.workdir, *listed, created.at, state.updated)
-        self.store.append(self._rows, listing)
-        committed, self._pending, self._rows, self._listed = self._pending, [], [], listed
+        self.store.append(self._rows, listing, self._letters)
+        committed, self._listed = self._pending, listed
+        self._pending, self._rows, self._letters = [], [], []
         for listener in self.listeners:
             for record in committed:
                 listener(record)

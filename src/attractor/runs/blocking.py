@@ -1,4 +1,4 @@
-"""`run` and `resume` for programs that are not async. They take what `Runner` and its methods take."""
+"""`run`, `resume` and `answer` for programs that are not async. They take what `Runner` and its methods take."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,6 +18,11 @@ def run(file: str | Path, **options: Any) -> Report:
 def resume(run_id: str, **options: Any) -> Report:
     """Carry a run on from where it stopped."""
     return _wait(Runner.resume, run_id, options)
+
+
+def answer(run_id: str, text: str, **options: Any) -> Report:
+    """Answer a run's open question, and carry the run on unless another process has it."""
+    return _wait(Runner.answer, run_id, options | {"text": text})
 
 
 def _wait(method: Callable[..., Awaitable[Report]], subject: object, options: dict[str, Any]) -> Report:

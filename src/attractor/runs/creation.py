@@ -1,17 +1,18 @@
 """From a pipeline file and the caller's wishes to a run's first record."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from attractor.config import read_text
+from attractor.engine.values import first_values
 from attractor.errors import AttractorError
-from attractor.graph.dialects import lookup_in, value_name
+from attractor.graph.build import beside
 from attractor.graph.dot import quote
+from attractor.graph.load import Loader
 from attractor.graph.pipeline import Pipeline
-from attractor.graph.variables import expand
 from attractor.journal.records import RunCreated
 from attractor.runs import settings
 from attractor.runs.loading import Extensions
@@ -28,8 +29,8 @@ def create(
     variables: Mapping[str, object],
     given_files: Mapping[str, str] | None,
     options: Options,
-) -> tuple[RunCreated, Pipeline, list[str]]:
-    """The record, the pipeline, and the pipeline's warnings."""
+) -> tuple[RunCreated, dict[str, Pipeline], list[str]]:
+    """The record, the pipelines by their paths, and the warnings."""
     files: dict[str, str] = {}
 
     def read(path: str) -> str:
@@ -37,9 +38,11 @@ def create(
             raise AttractorError(f"{path} is not among the files that came with the pipeline")
         return files.setdefault(os.path.abspath(path), read_text(path) if given_files is None else given_files[path])
 
-    pipeline, warnings = extensions.loader(read).load(str(file))
+    pipeline, warnings = extensions.loader(read).load(str(file), variables)
     if not (folder := Path(workdir).resolve()).is_dir():
         raise AttractorError(f"the workdir {workdir} is not a folder; create it first")
+    exists = os.path.isfile if given_files is None else given_files.__contains__
+    loaded = _load_children(os.path.abspath(file), pipeline, folder, extensions.loader(read), exists)
     inputs = _inputs(pipeline, goal, variables)
     created = RunCreated(
         id=run,
@@ -55,7 +58,7 @@ def create(
         created = msgspec.json.decode(msgspec.json.encode(created), type=RunCreated)
     except (TypeError, UnicodeError) as error:
         raise AttractorError(f"paths and values must be UTF-8 text, or else JSON data: {error}") from error
-    return created, pipeline, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
+    return created, loaded, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
 
 
 def one_task(task: str, attributes: Mapping[str, str]) -> dict[str, object]:
@@ -81,11 +84,21 @@ def make_logs_dir(folder: Path) -> None:
 
 
 def _inputs(pipeline: Pipeline, goal: str | None, variables: Mapping[str, object]) -> dict[str, object]:
-    given = {value_name(name): value for name, value in variables.items()}
-    mirrored = {f"graph.{name}": text for name, (text, _) in pipeline.written.items() if name != "model_stylesheet"}
-    inputs: dict[str, object] = {**mirrored, **pipeline.inputs, **given}
-    if missing := [name for name, value in inputs.items() if value is None]:
-        raise AttractorError(f"the pipeline needs {' '.join(f'--var {name}=VALUE' for name in missing)}")
-    if goal is not None or "graph.goal" not in given:
-        inputs["graph.goal"] = expand(pipeline.goal, lookup_in(inputs)) if goal is None else goal
-    return inputs
+    try:
+        return first_values(pipeline, {**variables, **({} if goal is None else {"goal": goal})})
+    except ValueError as missing:
+        raise AttractorError(f"the pipeline needs {missing}; give each with --var NAME=VALUE") from missing
+
+
+def _load_children(
+    top: str, pipeline: Pipeline, workdir: Path, loader: Loader, exists: Callable[[str], bool]
+) -> dict[str, Pipeline]:
+    """The pipeline and each child that exists already, so that a fault in one refuses the run before it starts."""
+    loaded, queue = {top: pipeline}, [top]
+    for parent in queue:
+        for stage in loaded[parent].of_kind("child"):
+            paths = (beside(parent, stage.child_graph), os.path.normpath(workdir / stage.child_graph))
+            if (path := next(filter(exists, paths), None)) and path not in loaded:
+                loaded[path] = loader.load(path)[0]
+                queue.append(path)
+    return loaded

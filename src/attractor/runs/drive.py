@@ -4,27 +4,30 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
-from attractor.engine.run import Pause, Run
+from attractor.engine import mail
+from attractor.engine.run import Pause, Run, Unanswered
 from attractor.engine.walker import walk
 from attractor.journal.folder import RunFolder
 from attractor.journal.records import RunStarted, RunStopped, Settings
 from attractor.workspace.git import GitError, changed_files
 
+INBOX_SECONDS = 0.2
+
 
 async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
     """Cancelling this leaves the run `interrupted`, with nothing of it still running."""
     run.record(RunStarted(settings))
-    run.journal.commit()
-    follower = asyncio.create_task(folder.follow())
+    mail.collect(run)
     stop = RunStopped("interrupted")
+    tasks = walking, _ = asyncio.ensure_future(_walk(run)), asyncio.ensure_future(folder.follow())
     try:
-        await run.services.places.snapshot(run, run.state.main)
-        end = await walk(run, run.state.main)
-        stop = RunStopped(end.status, end.error)
-    except Pause as pause:
-        stop = RunStopped("paused", str(pause), pause.resume_with)
+        while run.cancel_letter is None and not (await asyncio.wait([walking], timeout=INBOX_SECONDS))[0]:
+            mail.collect(run)
+        stop = walking.result() if walking.done() else RunStopped("cancelled", "it was cancelled")
     finally:
-        follower.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         try:
             run.journal.commit()
         finally:
@@ -32,17 +35,32 @@ async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
         await _conclude(run, stop, folder)
 
 
+async def _walk(run: Run) -> RunStopped:
+    await run.services.places.snapshot(run, run.state.main)
+    while True:
+        try:
+            end = await walk(run, run.state.main)
+            return RunStopped(end.status, end.error)
+        except Pause as pause:
+            mail.collect(run)
+            if run.cancel_letter is not None:
+                return RunStopped("cancelled", "it was cancelled")
+            if not (isinstance(pause, Unanswered) and pause.is_answered(run)):
+                return RunStopped("paused", str(pause), pause.resume_with)
+
+
 async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
-    state = run.state
-    await run.services.places.snapshot(run, state.main)
+    state, places = run.state, run.services.places
+    await places.snapshot(run, state.main)
+    if state.first_tree:
+        stop.files_changed = await places.changed_files(run, state.main)
     try:
-        if state.first_tree:
-            stop.files_changed = changed_files(Path(state.main.workdir), state.first_tree, state.main.tree)
-        if stop.status == "completed":
-            stop.remarks = list(_remarks(run))
+        stop.remarks = list(_remarks(run)) if stop.status == "completed" else []
     except GitError as error:
         run.warn(f"the changed files are not known: {error}")
     run.record(stop)
+    if run.cancel_letter is not None and stop.status != "interrupted":
+        run.journal.consume(run.cancel_letter)
     run.journal.commit()
     try:
         folder.write()
@@ -55,7 +73,7 @@ def _remarks(run: Run) -> Iterator[str]:
     """What a pass does not cover."""
     lane = run.state.main
     workdir = Path(lane.workdir)
-    for gate in run.services.load(lane.file).stages.values():
+    for gate in run.services.sources.load(lane.opened.source).stages.values():
         if not gate.goal_gate or gate.kind == "exit":
             continue
         if (visit := lane.finished.get(gate.id)) is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from attractor.config import state_home
 from attractor.errors import AttractorError
+from attractor.journal.questions import Question
 from attractor.journal.state import RunState
 from attractor.journal.store import Store
 from attractor.journal.writer import read_state
@@ -18,6 +19,10 @@ from attractor.runs.report import Report, report_of
 
 
 class UnknownRun(AttractorError):
+    pass
+
+
+class UnknownQuestion(AttractorError):
     pass
 
 
@@ -83,6 +88,19 @@ class Home:
 
     def _lock(self, run: str) -> Path:
         return self.path / "locks" / f"run-{run}"
+
+    def question(self, run: str, wanted: str | None, answer: str) -> Question:
+        """The open question that this answers. It need be named, by its id or its stage, only if there are several."""
+        state = read_state(self.store, run)
+        questions = [asked.question for asked in state.questions.values()]
+        found = [question for question in questions if wanted in (None, question.id, question.stage)]
+        if not questions:
+            raise UnknownQuestion(f"the run {run} is {state.status}, and has no open question")
+        if len(found) != 1:
+            listed = ", ".join(f"{question.id} ({question.stage})" for question in questions)
+            raise UnknownQuestion(f"say which question with --question; the open ones are {listed}")
+        found[0].read(answer)
+        return found[0]
 
     def report(self, name: str) -> Report:
         """How a run stands. Any process may ask."""

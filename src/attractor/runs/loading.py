@@ -12,19 +12,25 @@ from attractor.graph.lint import Rule
 from attractor.graph.load import Loader, Transform
 from attractor.graph.source import Diagnostic
 from attractor.runs.model_lint import retired_models
+from attractor.runs.plugins import installed
 
 if TYPE_CHECKING:
-    from attractor.engine.handlers.registry import CustomHandler
+    from attractor.engine.handlers.registry import BackendFunction, CustomHandler
 
 
 class Extensions(Struct, frozen=True, kw_only=True):
     handlers: "Mapping[str, CustomHandler]" = {}
     """By the `type` that a stage gives."""
+    backends: "Mapping[str, BackendFunction]" = {}
+    """By the name that `backend` gives."""
     transforms: Sequence[Transform] = ()
     rules: Sequence[Rule] = ()
 
     def loader(self, read: FileReader = read_text) -> Loader:
-        return Loader(read, self.transforms, (retired_models, *self.rules), tuple(self.handlers))
+        """With what installed packages add, which comes before what was given."""
+        transforms = (*installed("transforms").values(), *self.transforms)
+        rules = (retired_models, *installed("rules").values(), *self.rules)
+        return Loader(read, transforms, rules, (*installed("handlers"), *self.handlers))
 
 
 def validate(file: str | Path) -> list[Diagnostic]:

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from attractor.graph.words import is_failure
+from attractor.journal.folder import outline
+from attractor.journal.questions import Question
 from attractor.journal.records import ENDINGS, RunStopped, Status
 from attractor.journal.state import RunState, Tally
 
@@ -36,6 +38,8 @@ class Report(Struct, kw_only=True):
     """None outside a git repository, and until the run stops."""
     last_output: str
     """What the stage that failed the run, or else the last one, had to say."""
+    questions: list[Question]
+    """Those that wait for an answer."""
     warnings: list[str]
     scripted: bool
     next_command: str | None
@@ -49,7 +53,6 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
     status = "interrupted" if state.status == "running" and not owned else state.status
     stop = state.stop or RunStopped(status)
     last = next((visit.outcome for visit in reversed(main.recent)), None)
-    resumable = status not in (*ENDINGS, "running")
     return Report(
         id=created.id,
         name=created.name,
@@ -68,12 +71,23 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
         models=dict(state.models),
         files_changed=stop.files_changed,
         last_output="\n".join(filter(None, (last.output, last.stderr))) if last else "",
+        questions=[asked.question for asked in state.questions.values()],
         warnings=[*state.warnings, *stop.remarks],
         scripted=bool(state.settings.script),
-        next_command=f"attractor resume {created.id} {stop.resume_with}".strip() if resumable else None,
+        next_command=_next_command(state, status, stop),
         workdir=created.workdir,
         folder=str(folder),
-        context=main.context,
+        context=outline(main.context, folder),
+    )
+
+
+def _next_command(state: RunState, status: Status, stop: RunStopped) -> str | None:
+    if state.questions and not stop.resume_with:
+        first = next(iter(state.questions.values())).question
+        which = f" --question {first.id}" * (len(state.questions) > 1)
+        return f"attractor answer {state.created.id} {'CHOICE' if first.options else 'TEXT'}{which}"
+    return (
+        None if status in (*ENDINGS, "running") else f"attractor resume {state.created.id} {stop.resume_with}".strip()
     )
 
 

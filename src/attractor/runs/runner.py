@@ -1,18 +1,23 @@
 """The runner starts and resumes runs."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self, Unpack
 
-from attractor.engine.handlers.registry import CustomHandler
+from attractor.engine.handlers.registry import BackendFunction, CustomHandler
+from attractor.engine.interviewers import Interviewer
 from attractor.engine.run import Run, Services
 from attractor.errors import AttractorError
 from attractor.graph.lint import Rule
 from attractor.graph.load import Transform
+from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
+from attractor.journal.inbox import Answer
 from attractor.journal.records import ENDINGS, Settings, Warned
+from attractor.journal.state import RunState
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
 from attractor.runs import services, settings
@@ -20,6 +25,7 @@ from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions
+from attractor.runs.locks import Busy
 from attractor.runs.report import Report, report_of
 from attractor.runs.settings import Changes, Options
 
@@ -36,12 +42,17 @@ class Runner:
         home: str | Path | None = None,
         client: Client | None = None,
         handlers: Mapping[str, CustomHandler] | None = None,
+        backends: Mapping[str, BackendFunction] | None = None,
         transforms: Sequence[Transform] = (),
         rules: Sequence[Rule] = (),
+        interviewer: Interviewer | None = None,
         observers: Sequence[Observer] = (),
     ) -> None:
         self.home = Home(home)
-        self.extensions = Extensions(handlers=handlers or {}, transforms=transforms, rules=rules)
+        self.extensions = Extensions(
+            handlers=handlers or {}, backends=backends or {}, transforms=transforms, rules=rules
+        )
+        self.interviewer = interviewer
         self.observers = observers
         self._given_client = client
 
@@ -76,7 +87,7 @@ class Runner:
         With `files`, the pipeline and all that it includes are taken from there, by path, and not from the disk.
         """
         home, run = self.home, self.home.new_id(run_id)
-        created, pipeline, warnings = create(
+        created, loaded, warnings = create(
             run,
             file,
             self.extensions,
@@ -86,11 +97,11 @@ class Runner:
             given_files=files,
             options=options,
         )
-        given = services.assemble(created, created.settings, home.private(run), self.extensions, self.client, pipeline)
+        journal = Journal.create(home.store, created)
+        given = self._services(journal.state, created.settings, loaded)
         with home.own(home.new_id(run)), home.occupy(created.workdir, run):
             if created.settings.logs_dir:
                 make_logs_dir(Path(created.settings.logs_dir))
-            journal = Journal.create(home.store, created)
             for warning in warnings:
                 journal.append(Warned(warning))
             return await self._drive(journal, created.settings, given)
@@ -106,9 +117,28 @@ class Runner:
             if not Path(state.created.workdir).is_dir():
                 raise AttractorError(f"the run's workdir, {state.created.workdir}, is gone; put it back to resume")
             chosen = settings.changed(state.settings, changes)
-            given = services.assemble(state.created, chosen, home.private(run), self.extensions, self.client)
+            given = self._services(state, chosen, {})
             with home.occupy(state.created.workdir, run):
                 return await self._drive(Journal(home.store, state), chosen, given)
+
+    async def answer(self, run_id: str, text: str, question: str | None = None) -> Report:
+        """Answer a run's open question. If no process has the run, this one carries it on."""
+        home, run = self.home, self.home.find(run_id)
+        letter = Answer(home.question(run, question, text).id, text)
+        home.store.post(run, letter)
+        while letter in (waiting for _, waiting in home.store.letters(run)):
+            if not home.is_owned(run):
+                try:
+                    return await self.resume(run)
+                except Busy:
+                    if not home.is_owned(run):  # It is the workdir that is busy.
+                        raise
+            await asyncio.sleep(0.05)
+        return home.report(run)
+
+    def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
+        private = self.home.private(state.created.id)
+        return services.assemble(state, chosen, private, self.extensions, self.client, self.interviewer, loaded)
 
     async def _drive(self, journal: Journal, chosen: Settings, given: Services) -> Report:
         run, folder = Run(journal, given), self.home.folder(journal.state)

@@ -24,6 +24,8 @@ class Changes(TypedDict, total=False):
     map_model: dict[str, str] | None
     max_budget_usd: float | None
     max_steps: int | None
+    backend: str | None
+    auto_approve: bool | None
     script: str | Path | None
     """The path of a script that stands in for every model."""
 
@@ -44,6 +46,7 @@ class _ProjectConfig(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     model: str | None = None
     provider: str | None = None
+    backend: str | None = None
     map_model: dict[str, str] | None = None
     max_budget_usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     max_steps: Annotated[int, Meta(ge=1, le=10**15)] | None = None

@@ -48,6 +48,10 @@ class Secrets:
             for name, value in values.items()
             if len(value) >= MIN_SECRET_LENGTH and value.lower() not in _PLACEHOLDERS
         }
+        # A search shows single lines, so each long line of a key is a secret too.
+        for value, marker in list(self._markers.items()):
+            lines = [line for line in value.splitlines() if len(line) >= 4 * MIN_SECRET_LENGTH and "-----" not in line]
+            self._markers = dict.fromkeys(lines, marker) | self._markers
 
     def _occurrences(self, text: str) -> re.Pattern[str] | None:
         """A pattern for the secrets in the text. Most text has none, and `in` finds that out fastest."""

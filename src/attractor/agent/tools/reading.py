@@ -46,7 +46,7 @@ def _redacted(file: BinaryIO, secrets: Secrets) -> Iterator[str]:
     while data := file.read(_CHUNK):
         safe, held = secrets.redact_stream(held + decode(data))
         yield safe
-    yield held + decode(b"", True)
+    yield secrets.redact(held + decode(b"", True))
 
 
 def _page(pieces: Iterator[str], first: int, limit: int, room: int) -> str:

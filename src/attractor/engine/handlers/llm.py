@@ -2,46 +2,81 @@
 
 from msgspec.structs import replace
 
-from attractor.engine import verdicts
+from attractor.engine import structured, verdicts
 from attractor.engine.backend import Reply, Task
 from attractor.engine.briefing import briefing
 from attractor.engine.run import Step
 from attractor.graph.answers import Answers, answers_of
+from attractor.graph.words import is_failure
 from attractor.journal.records import Outcome
 
 
 async def llm_stage(step: Step) -> Outcome:
+    return await converse(step, answers_of(step.pipeline, step.stage, step.lane.inputs))
+
+
+async def converse(step: Step, answers: Answers, remark: str = "") -> Outcome:
+    """A model whose answer cannot be read is asked once more."""
     stage, visit = step.stage, step.visit
-    task = Task(step, answers_of(step.pipeline, stage, step.lane.inputs))
-    backend = step.run.services.backend_for(stage)
+    task, backend = Task(step, answers), step.run.services.backend_for(stage)
+    asking = [structured.request(stage)] * (stage.schema is not None)
+    how = f"{verdicts.instructions(answers, backend.has_tools)}\n{remark}".strip()
     if not visit.prompts:
         step.note("status_file", verdicts.file_version(step.workspace.root / "status.json"))
-        task.say(prompt_for(step, task.answers, backend.has_tools))
+        prompt = step.expand(stage.prompt or stage.title)
+        asked = [how] * bool(answers.needs_verdict or remark) + asking
+        task.say("\n\n".join(filter(None, (prompt, briefing(step, prompt), *asked))))
     while True:
         reply = await backend(task)
-        output = visit.notes.get("output") or reply.text
+        output = reply.text if stage.schema is not None else visit.notes.get("output") or reply.text
         if reply.unfinished:
             return Outcome("fail", failure_reason=reply.unfinished, output=output)
         try:
-            verdict, owed = _verdict(task, reply), task.answers.needs_verdict or task.tried_to_report
-        except verdicts.Unclear:
-            verdict, owed = None, True
-        if verdict:
-            return replace(verdict, output=output or verdict.notes or verdict.failure_reason)
-        if not owed and len(visit.prompts) == 1:
-            return Outcome(output=output)
-        if len(visit.prompts) > 1:
-            if stage.auto_status:
-                return Outcome(notes="it gave no verdict, and auto_status counts that as success", output=output)
-            return Outcome("fail", failure_reason="the model gave no clear verdict, though asked twice", output=output)
-        step.note("output", output)
-        task.say(f"Your reply had no clear verdict.\n\n{verdicts.instructions(task.answers, backend.has_tools)}")
+            outcome = _with_data(task, reply, _outcome(task, reply))
+            return replace(outcome, output=output or outcome.notes or outcome.failure_reason)
+        except verdicts.Unclear as problem:
+            if len(visit.prompts) > 1:
+                return Outcome("fail", failure_reason=f"the model {problem}, though asked twice", output=output)
+            step.note("output", output)
+            step.note("owes_verdict", isinstance(problem, _NoVerdict))
+            asked = [how] * (answers.needs_verdict or isinstance(problem, _NoVerdict)) + asking
+            task.say("\n\n".join((f"Your reply {problem}.", *asked)))
 
 
-def prompt_for(step: Step, answers: Answers, has_tools: bool) -> str:
-    prompt = step.expand(step.stage.prompt or step.stage.title)
-    asking = verdicts.instructions(answers, has_tools) if answers.needs_verdict else ""
-    return "\n\n".join(filter(None, (prompt, briefing(step, prompt), asking)))
+class _NoVerdict(verdicts.Unclear):
+    pass
+
+
+def _outcome(task: Task, reply: Reply) -> Outcome:
+    visit = task.step.visit
+    try:
+        verdict = _verdict(task, reply)
+        owed = task.answers.needs_verdict or task.tried_to_report or visit.notes.get("owes_verdict")
+    except verdicts.Unclear:
+        verdict, owed = None, True
+    if verdict or not owed:
+        return verdict or Outcome()
+    if task.step.stage.auto_status and len(visit.prompts) > 1:
+        return Outcome(notes="it gave no verdict, and auto_status counts that as success")
+    raise _NoVerdict("gave no clear verdict")
+
+
+def _with_data(task: Task, reply: Reply, outcome: Outcome) -> Outcome:
+    """Add the fields that `output_schema` asks for. They may have come with the verdict, as its context."""
+    step = task.step
+    if step.stage.schema is None or is_failure(outcome.status):
+        return outcome
+    problems: list[ValueError] = []
+    for data in [
+        each for each in (verdicts.closing_object(reply.text), outcome.context_updates or None) if each is not None
+    ] or [None]:
+        try:
+            return replace(
+                outcome, context_updates=outcome.context_updates | structured.fields(step.pipeline, step.stage, data)
+            )
+        except ValueError as problem:
+            problems.append(problem)
+    raise verdicts.Unclear(f"gave output that does not fit its schema ({problems[0]})")
 
 
 def _verdict(task: Task, reply: Reply) -> Outcome | None:
@@ -59,4 +94,6 @@ def _verdict(task: Task, reply: Reply) -> Outcome | None:
         except verdicts.Unclear:
             if len(step.visit.prompts) == 1:  # The second answer may mend it, though the file stays.
                 raise
+    if step.stage.schema is not None and not answers.needs_verdict:
+        return None  # A field named `status` is then data.
     return verdicts.read_reply(reply.text, answers)

@@ -4,13 +4,19 @@ import inspect
 from collections.abc import Awaitable, Callable
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
+from attractor.engine.backend import Reply, Task
+from attractor.engine.handlers.child import child_stage
+from attractor.engine.handlers.fork import fork_stage, join_stage
+from attractor.engine.handlers.human import human_stage
 from attractor.engine.handlers.llm import llm_stage
+from attractor.engine.handlers.simple import SUCCESS, carry, start
 from attractor.engine.handlers.tool import tool_stage
-from attractor.engine.run import Handler, Pause, StageFailure, Step
+from attractor.engine.run import Cancelled, Handler, Pause, StageFailure, Step
 from attractor.graph.answers import answers_of
-from attractor.graph.words import OUTCOMES, is_pass, outcome_word
+from attractor.graph.words import OUTCOMES, is_failure, is_pass, outcome_word
 from attractor.journal.records import Outcome
 from attractor.journal.store import StoreError
 
@@ -18,24 +24,7 @@ HandlerResult = Outcome | str | None
 CustomHandler = Callable[[Step], HandlerResult | Awaitable[HandlerResult]]
 """Text is a success with that output, and None a plain success. An exception fails the stage."""
 
-_SUCCESS = Outcome()
-
-
-async def start(step: Step) -> Outcome:
-    return _SUCCESS
-
-
-async def carry(step: Step) -> Outcome:
-    """Pass on the outcome and label that the lane arrived with."""
-    arrived = step.visit.arrived_with
-    origin = arrived.carried_from or (step.edge.source if step.edge else step.lane.context.get("last_stage"))
-    return Outcome(
-        arrived.status,
-        arrived.preferred_label,
-        arrived.suggested_next_ids,
-        failure_reason=arrived.failure_reason,
-        carried_from=origin or step.stage.id,
-    )
+BackendFunction = Callable[[Task], Outcome | str | Awaitable[Outcome | str]]
 
 
 def custom(function: CustomHandler) -> Handler:
@@ -45,14 +34,33 @@ def custom(function: CustomHandler) -> Handler:
             result = function(step)
             if result is not None and inspect.isawaitable(result):
                 result = await result
-            return _SUCCESS if result is None else _understood(step, as_stored(result))
-        except (Pause, StageFailure, StoreError):
+            return SUCCESS if result is None else _understood(step, as_stored(result))
+        except (Cancelled, Pause, StageFailure, StoreError):
             raise
         except Exception as error:
             reason = step.workspace.secrets.redact(f"{type(error).__name__}: {error}")
             return Outcome("fail", failure_reason=reason)
 
     return handler
+
+
+class CustomBackend(Struct, frozen=True):
+    """Makes a backend of a function that is given a task, and gives the reply's text or an outcome."""
+
+    function: BackendFunction
+    has_tools: bool = False
+
+    async def __call__(self, task: Task) -> Reply:
+        if (said := task.step.visit.notes.get(key := f"reply {len(task.step.visit.prompts)}")) is None:
+            outcome = await custom(lambda _: self._ask(task))(task.step)
+            task.step.note(key, said := msgspec.to_builtins(outcome))
+        outcome = msgspec.convert(said, Outcome)
+        return Reply(outcome.output, outcome=outcome if outcome.explicit or is_failure(outcome.status) else None)
+
+    async def _ask(self, task: Task) -> Outcome | str:
+        result = self.function(task)
+        result = await result if inspect.isawaitable(result) else result
+        return replace(result, explicit=True) if isinstance(result, Outcome) else result
 
 
 def as_stored(result: object) -> Outcome:
@@ -79,4 +87,8 @@ BUILT_IN: dict[str, Handler] = {
     "conditional": carry,
     "llm": llm_stage,
     "tool": tool_stage,
+    "human": human_stage,
+    "fork": fork_stage,
+    "join": join_stage,
+    "child": child_stage,
 }

@@ -1,15 +1,18 @@
 """A tool stage runs a command, and its exit code is the verdict."""
 
+import re
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from attractor.engine import structured
 from attractor.engine.run import StageFailure, Step
-from attractor.engine.verdicts import Unclear, read_status_file
+from attractor.engine.verdicts import Unclear, closing_object, read_status_file
 from attractor.graph.answers import answers_of
 from attractor.graph.dialects import lookup_in
 from attractor.graph.shell import bind
-from attractor.graph.variables import REFERENCE, resolve
+from attractor.graph.variables import REFERENCE, as_text, resolve
+from attractor.graph.words import is_failure
 from attractor.journal.records import Outcome
 
 DEFAULT_TIMEOUT = 3600
@@ -19,19 +22,30 @@ async def tool_stage(step: Step) -> Outcome:
     stage = step.stage
     command, variables = _command(step)
     variables |= {"ATTRACTOR_RUN_ID": step.run.state.created.id, "ATTRACTOR_STAGE": stage.id}
+    variables |= {re.sub(r"\W", "_", name): as_text(step.lookup(name)) for name in stage.tool_env}
     timeout = stage.timeout or DEFAULT_TIMEOUT
     await step.run.before_effect()
     result = await step.workspace.run(command, timeout=timeout, env=variables, pass_env=stage.pass_env)
     outcome = Outcome()
     if result.exit_code != 0:
         ending = f"timed out after {timeout:g}s" if result.exit_code is None else f"exited with {result.exit_code}"
-        outcome = Outcome("fail", failure_reason=f"the command {ending}")
+        outcome = Outcome("fail", failure_reason=f"the command {ending}", timed_out=result.exit_code is None)
     elif (file := step.folder / "status.json").exists():
         outcome = Outcome("fail", failure_reason="the command wrote a status.json with no clear outcome")
         with suppress(Unclear):
             outcome = read_status_file(file, answers_of(step.pipeline, stage), step.workspace.secrets) or outcome
     output, errors = result.stdout.strip(), result.stderr.strip()
+    if (stage.parse_json or stage.schema is not None) and not is_failure(outcome.status):
+        outcome = _with_data(step, outcome, output)
     return replace(outcome, output=output, stderr=errors, exit_code=result.exit_code, explicit=False)
+
+
+def _with_data(step: Step, outcome: Outcome, output: str) -> Outcome:
+    try:
+        fields = structured.fields(step.pipeline, step.stage, closing_object(output))
+    except ValueError as problem:
+        return Outcome("fail", failure_reason=f"the command's output is not the data that was wanted: {problem}")
+    return replace(outcome, context_updates=outcome.context_updates | fields)
 
 
 def _command(step: Step) -> tuple[str, dict[str, str]]:
