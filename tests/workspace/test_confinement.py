@@ -167,3 +167,18 @@ def test_a_run_is_refused_when_its_sandbox_does_not_work(project, monkeypatch):
     done = project.cli("run", pipeline, "--sandbox")
     assert done.code == 2 and "no user namespaces" in done.err
     assert not (project.workdir / "made").exists()
+
+
+@confined
+def test_a_resumed_run_is_confined_or_refused(kind, project, monkeypatch):
+    (login := Path.home() / ".login").write_text("private")
+    options = {"sandbox": True} if kind == "sandbox" else {"docker": True, "docker_image": IMAGE}
+    work = f'work [shape=parallelogram, tool_command="[ ! -e {login} ] && touch made"]'
+    assert project.run(f"{work}\nstart -> work -> done", run_id="r", max_steps=1, **options).status == "paused"
+    with monkeypatch.context() as bare:
+        bare.setenv("PATH", str(project.write("bin/git", "").parent))
+        refused = project.cli("resume", "r", "--max-steps", 9)
+    assert refused.code == 2 and f"--{kind} needs" in refused.err
+    assert not (project.workdir / "made").exists()
+    assert project.cli("resume", "r", "--max-steps", 9).code == 0
+    assert (project.workdir / "made").exists()

@@ -15,6 +15,12 @@ from attractor.workspace.processes import Sink
 from attractor.workspace.secrets import Secrets
 from attractor.workspace.shield import GitShield
 
+_MAX_REASON = 2000
+
+
+class ConfinementFault(WorkspaceError):
+    """The confinement failed, and not the command in it. The reason is on stderr."""
+
 
 class ConfinedWorkspace(Workspace, ABC):
     """File tools work as they do locally, since every place is mounted at its own path."""
@@ -80,8 +86,17 @@ class ConfinedWorkspace(Workspace, ABC):
 
     async def _execute(self, command: Command, stdout: Sink, stderr: Sink) -> int | None:
         self._shield.carry()
+        said = bytearray()
+
+        def errors(data: bytes) -> None:
+            said[:] = (said + data)[-_MAX_REASON:]
+            stderr(data)
+
         try:
-            return await self._execute_inside(command, stdout, stderr)
+            return await self._execute_inside(command, stdout, errors)
+        except ConfinementFault as fault:
+            reason = self.secrets.redact(said.decode(errors="replace")).strip() or "it stopped without a reason"
+            raise WorkspaceError(f"{fault}: {reason}") from None
         finally:
             for path in await self._tend():
                 stderr(f"\n[This git data could run code outside the sandbox, so it was renamed: {path}]\n".encode())

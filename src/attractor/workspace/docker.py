@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from attractor.workspace.confined import ConfinedWorkspace
+from attractor.workspace.confined import ConfinedWorkspace, ConfinementFault
 from attractor.workspace.local import Command, WorkspaceError
 from attractor.workspace.mounts import Mount, same_place
 from attractor.workspace.processes import GRACE_SECONDS, Sink
@@ -148,12 +148,6 @@ class DockerWorkspace(ConfinedWorkspace):
         container, stem = await self._running(), self._control / uuid4().hex
         argv = [self._docker, "exec", *["--interactive"] * (command.stdin is not None), "--workdir", str(self.cwd)]
         argv += [*(f"--env={name}" for name in carried), container, "sh", "-c"]
-        said = bytearray()
-
-        def errors(data: bytes) -> None:
-            said[:] = (said + data)[-2000:]
-            stderr(data)
-
         code = None
         try:
             code = await self.processes.run(
@@ -162,15 +156,14 @@ class DockerWorkspace(ConfinedWorkspace):
                 env=dict(os.environ) | carried,
                 timeout=command.timeout,
                 stdout=stdout,
-                stderr=errors,
+                stderr=stderr,
                 stdin=command.stdin,
             )
         finally:
             if not (finished := os.path.lexists(f"{stem}.exit-{code}")):
                 await asyncio.to_thread(self._end, container, stem)
         if code is not None and not finished:
-            reason = self.secrets.redact(said.decode(errors="replace")).strip() or "the container has stopped"
-            raise WorkspaceError(f"Docker failed while running a command: {reason}")
+            raise ConfinementFault("Docker failed while running a command")
         return code
 
     def _end(self, container: str, stem: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from uuid import uuid4
 
-from attractor.workspace.confined import ConfinedWorkspace, holds_home
+from attractor.workspace.confined import ConfinedWorkspace, ConfinementFault, holds_home
 from attractor.workspace.local import Command, WorkspaceError
 from attractor.workspace.mounts import Mount, same_place
 from attractor.workspace.processes import Sink, bash
@@ -79,23 +79,17 @@ class SandboxWorkspace(ConfinedWorkspace):
         # Bubblewrap's own failures exit with 1, as a command's may. This file tells them apart.
         started = self._started / uuid4().hex
         shell = [bash(), "-c", ': >"$1" && exec "$0" -c "$2" bash', bash(), str(started), command.text]
-        said = bytearray()
-
-        def errors(data: bytes) -> None:
-            said.extend(data[: max(0, 2000 - len(said))])
-            stderr(data)
-
         code = await self.processes.run(
             [*self._argv, "--chdir", str(self.cwd), "--", *shell],
             cwd=self.cwd,
             env=env | self._settings | command.env,
             timeout=command.timeout,
             stdout=stdout,
-            stderr=errors,
+            stderr=stderr,
             stdin=command.stdin,
         )
         if code is not None and not os.path.lexists(started):
-            raise WorkspaceError(f"the sandbox did not start: {self.secrets.redact(said.decode(errors='replace'))}")
+            raise ConfinementFault("the sandbox did not start")
         started.unlink(missing_ok=True)
         return code
 
