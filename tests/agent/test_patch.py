@@ -127,3 +127,18 @@ async def test_what_git_diff_prints_turns_one_tree_into_the_other(bench, context
         trees.insert(0, git("write-tree").strip())
     await bench.call(apply_patch, patch=git("diff", f"-U{context}", *trees))
     assert {name: data for name, data in bench.files().items() if not name.startswith(".git")} == after
+
+
+@pytest.mark.parametrize("hunk", ["-\ufeffa\r\n+\ufeffb\r\n z\r\n", "-a\n+b\n z\n"])
+async def test_a_diff_may_quote_the_bom_as_git_does(bench, hunk):
+    bench.write({"f": "\ufeffa\r\nz\r\n"})
+    await bench.call(apply_patch, patch=f"--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n{hunk}")
+    assert bench.files() == {"f": "\ufeffb\r\nz\r\n".encode()}
+
+
+async def test_a_link_named_from_the_home_folder_does_not_lose_its_target(bench, monkeypatch):
+    monkeypatch.setenv("HOME", str(bench.root.parent))
+    bench.write({"target": "kept"})
+    (bench.root / "link").symlink_to("target")
+    with pytest.raises(AttractorError, match="is a link"):
+        await bench.call(apply_patch, patch=v4a("*** Delete File: ~/work/link"))

@@ -25,6 +25,8 @@ def refusal(command, rules=RULES):
         (" ", TOOLS),
         ("Read,Grep", {"read_file", "grep"}),
         ("Edit Task", {"edit_file", "apply_patch", "wait"}),
+        ("edit_file", {"edit_file", "apply_patch"}),
+        ("apply_patch", {"edit_file", "apply_patch"}),
         ("write_file, mine,", {"write_file", "mine"}),
         ("Bash(git:*)", {"shell"}),
         ("mcp__db", {"db__ask", "db__drop"}),
@@ -127,3 +129,15 @@ def test_a_stage_is_held_to_its_allowed_tools(project, fake):
     assert "`touch x` is not allowed" in chained
     assert allowed.startswith("a\nb\n")
     assert not (project.workdir / "x").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "rule", "offered"),
+    [("gpt-5", "edit_file", "apply_patch"), ("claude-sonnet-4-5", "apply_patch", "edit_file")],
+)
+def test_either_edit_tools_name_lets_any_model_edit(project, fake, monkeypatch, model, rule, offered):
+    for name, value in fake.every_env.items():
+        monkeypatch.setenv(name, value)
+    fake.queue("Done.")
+    project.run(f'work [prompt="Go", allowed_tools="{rule}"]\nstart -> work -> done', model=model)
+    assert set(fake.requests[0].tools) - {"report_outcome"} == {offered}

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from attractor.agent.truncation import truncate
+from tests.support.agents import ONE_STAGE
+from tests.support.fake import call
 from tests.support.tools import Bench
 
 LINES = "\n".join(f"line {number}" for number in range(1000))
@@ -42,3 +44,10 @@ async def test_the_file_that_a_command_spilled_to_is_the_one_named(workspace):
     result = await workspace.run("printf '%s\\n' {1..50000}", timeout=30)
     [whole] = saved(truncate(result.output, 30_000, 256, workspace))
     assert whole.split() == [str(number) for number in range(1, 50_001)]
+
+
+def test_the_warning_counts_what_a_commands_capture_left_out(project, fake):
+    fake.queue(call("shell", command="head -c 1000000 /dev/zero | tr '\\0' Z"), "Done.")
+    project.run(ONE_STAGE)
+    [shown] = fake.requests[-1].results
+    assert f" {1_000_000 - shown.count('Z'):,} characters were removed" in shown

@@ -10,7 +10,9 @@ from attractor.llm.messages import ToolCall
 
 _EDITING = ("edit_file", "apply_patch")
 _DELEGATING = ("spawn_agent", "spawn_subagent", "send_input", "wait", "close_agent")
-_CLAUDE_CODE = {
+_MEANINGS = {
+    # A profile has only one of these, and a pipeline should work with any model.
+    **dict.fromkeys(_EDITING, _EDITING),
     "Read": ("read_file", "read_many_files"),
     "Write": ("write_file",),
     "Edit": _EDITING,
@@ -57,7 +59,7 @@ class Permissions:
         elif tool:
             self._tools.add(tool_name(server, tool))
         else:
-            self._tools.update(_CLAUDE_CODE.get(name, (name,)))
+            self._tools.update(_MEANINGS.get(name, (name,)))
 
     def _allows_every_call(self, name: str) -> bool:
         return not self._text or name in self._tools or name.startswith(tuple(self._servers))

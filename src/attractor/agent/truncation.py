@@ -5,7 +5,9 @@ import re
 from attractor.workspace.capture import MAX_KEPT, spill_file
 from attractor.workspace.local import Workspace
 
-_ALREADY_SAVED = re.compile(r"^\[[\d,]+ characters are left out here\. (.{1,30} is in (.{1,1000}))\]$", re.MULTILINE)
+_ALREADY_SAVED = re.compile(
+    r"^\[(\d[\d,]{0,24}) characters are left out here\. (.{1,30} is in (.{1,1000}))\]$", re.MULTILINE
+)
 _NOTE_ROOM = 300
 
 
@@ -30,6 +32,8 @@ def truncate(text: str, max_characters: int, max_lines: int | None, workspace: W
     elif tail_start is None:
         return text
     removed = len(text) - len(head) - len(tail)
+    for note in _ALREADY_SAVED.finditer(text, len(head), len(text) - len(tail)):
+        removed += int(note[1].replace(",", "")) - len(f"\n{note[0]}\n")
     warning = f"{removed:,} characters were removed from the middle. {_save(text, workspace)}"
     return f"{head}\n[WARNING: Tool output was truncated. {warning}]\n{tail}"
 
@@ -37,7 +41,7 @@ def truncate(text: str, max_characters: int, max_lines: int | None, workspace: W
 def _save(text: str, workspace: Workspace) -> str:
     """Put the text in a file, unless a command's capture has, and say where it is."""
     folder = workspace.scratch()
-    places = [note for note, path in _ALREADY_SAVED.findall(text) if path.startswith(f"{folder}/")][:2]
+    places = [note for _, note, path in _ALREADY_SAVED.findall(text) if path.startswith(f"{folder}/")][:2]
     if places and len(text) <= len(places) * (MAX_KEPT + _NOTE_ROOM):
         return " and ".join(places)
     try:

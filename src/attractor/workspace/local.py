@@ -90,7 +90,7 @@ class Workspace:
         """The real path, with links followed, if it is one that file tools may use."""
         if "\0" in str(path):
             raise WorkspaceError("a path cannot hold a NUL character")
-        real = Path(os.path.realpath(self.cwd / path))
+        real = Path(os.path.realpath(self.cwd / os.path.expanduser(path)))
         root = next((root for root in (self.root, self._shared.scratch) if root and real.is_relative_to(root)), None)
         if root is None:
             raise WorkspaceError(f"{path} is outside the working directory, {self.root}")
@@ -98,20 +98,23 @@ class Workspace:
             raise WorkspaceError(f"{path} is inside .git, which file tools leave alone; use git commands")
         return real
 
+    def existing_file(self, path: str | Path) -> Path:
+        """The real path of a regular file."""
+        if not (real := self.resolve(path)).is_file():
+            raise WorkspaceError(f"{path} is not a regular file" if real.exists() else f"{path} does not exist")
+        return real
+
     def read_bytes(self, path: str | Path) -> bytes:
         """A file's exact contents, not redacted."""
-        real = self.resolve(path)
-        status = real.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise WorkspaceError(f"{path} is not a regular file")
-        if status.st_size > MAX_FILE_BYTES:
+        real = self.existing_file(path)
+        if real.stat().st_size > MAX_FILE_BYTES:
             raise WorkspaceError(f"{path} is over {MAX_FILE_BYTES >> 20} MB; use grep, or head and tail in a shell")
         return real.read_bytes()
 
     def write_bytes(self, path: str | Path, data: bytes) -> None:
         """Replace a file in one step, keeping its mode. It is on disk before the journal can say so."""
         real = self.resolve(path, writing=True)
-        if real.is_dir():
+        if real.is_dir() or str(path).endswith("/"):
             raise WorkspaceError(f"{path} is a folder, not a file")
         real.parent.mkdir(parents=True, exist_ok=True)
         self.uses += 1

@@ -56,10 +56,13 @@ def tool(
 
     def make(run: Function) -> Tool:
         kind = next(iter(get_type_hints(run).values()))
+        known: tuple[str, ...] = kind.__struct_encode_fields__
         description = " ".join((inspect.getdoc(run) or "").split())
 
         async def call(arguments: Json, toolbox: Toolbox) -> Output:
             given = {name: value for name, value in arguments.items() if value is not None}
+            if unknown := given.keys() - known:
+                raise ToolError(f"{run.__name__} has no argument {min(unknown)!r}. It takes: {', '.join(known)}.")
             try:
                 checked = msgspec.convert(given, kind, strict=False)
             except msgspec.ValidationError as error:

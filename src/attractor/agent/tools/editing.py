@@ -90,6 +90,8 @@ def replace(text: str, spans: list[tuple[int, int]], new: str) -> str:
 
 def nearest(workspace: Workspace, text: str, wanted: str) -> str:
     """The passage most like the wanted one, to follow an error. Shared words pick the few to compare."""
+    if "\0" in text:
+        return "The file is binary, or UTF-16. Change it in a shell."
     lines = as_shown(workspace.secrets.redact(text)).split("\n", _MAX_COMPARED)[:_MAX_COMPARED]
     sought = wanted.strip("\n").split("\n")[:_MAX_QUOTED]
     words = set(_WORD.findall("\n".join(sought)))

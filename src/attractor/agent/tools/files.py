@@ -110,8 +110,6 @@ async def write_file(call: WriteFile, toolbox: Toolbox) -> str:
     workspace, text = toolbox.workspace, call.content
     editing.refuse_marker(workspace, text)
     real = workspace.resolve(call.file_path, writing=True)
-    if real.exists() and not real.is_file():
-        raise ToolError(f"{call.file_path} is not a regular file")
     if real.exists() and real.stat().st_size <= MAX_FILE_BYTES:
         bom, old = editing.decode(workspace.read_bytes(call.file_path))
         if "\0" not in old:

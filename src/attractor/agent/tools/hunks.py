@@ -15,7 +15,7 @@ _PUNCTUATION = (
 )
 _TOLERANCES: tuple[Callable[[str], str], ...] = (
     str,
-    str.rstrip,
+    lambda line: line.removeprefix(editing.BOM).rstrip(),
     lambda line: " ".join(line.translate(_PUNCTUATION).split()),
 )
 _LOOSEST = len(_TOLERANCES) - 1

@@ -1,5 +1,6 @@
 """The tool that changes several files at once: all of them, or none."""
 
+import os
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -68,7 +69,7 @@ class _Plan:
             raise ToolError(f"The patch has no hunk for {change.source}.")
         data = self._patched(file.data, change) if change.hunks else file.data
         if source and source != target:
-            if (self.workspace.cwd / (change.source or "")).is_symlink():
+            if (self.workspace.cwd / os.path.expanduser(change.source or "")).is_symlink():
                 raise ToolError(f"{change.source} is a link. Move or delete it in a shell.")
             self.after[source] = None
         if not target:

@@ -24,10 +24,7 @@ _IMAGES = {
 
 def read(workspace: Workspace, path: str, first: int, limit: int, room: int) -> str | Image:
     """An image, or up to `limit` numbered lines from `first` on, in about `room` characters."""
-    real = workspace.resolve(path)
-    if not real.is_file():
-        raise ToolError(f"{path} is not a regular file" if real.exists() else f"{path} does not exist")
-    with real.open("rb") as file:
+    with workspace.existing_file(path).open("rb") as file:
         start = file.read(8192)
         file.seek(0)
         for media_type, signature in _IMAGES.items():
@@ -36,7 +33,7 @@ def read(workspace: Workspace, path: str, first: int, limit: int, room: int) -> 
                     raise ToolError(f"{path} is an image of over {MAX_IMAGE_BYTES:,} bytes. Read a smaller copy.")
                 return Image(data=data, media_type=media_type)
         if b"\0" in start:
-            raise ToolError(f"{path} is a binary file")
+            raise ToolError(f"{path} is a binary file, or UTF-16, which `iconv` in a shell can show")
         return _page(_redacted(file, workspace.secrets), first, limit, room)
 
 

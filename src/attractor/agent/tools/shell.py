@@ -21,7 +21,7 @@ async def shell(call: Shell, toolbox: Toolbox) -> str:
     Each call starts a new shell with no input, so `cd` and variables do not carry over.
     """
     if danger := ruinous(call.command):
-        raise ToolError(danger)
+        raise ToolError(f"The command was not run: {danger}")
     timeout = min(call.timeout_ms / 1000 or toolbox.command_timeout, toolbox.max_command_timeout)
     result = await toolbox.workspace.run(call.command, timeout=timeout, pass_env=toolbox.pass_env)
     if result.exit_code is None:
