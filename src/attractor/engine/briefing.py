@@ -67,8 +67,14 @@ def _account(step: Step, visit: Visit, outcome: Outcome, prompt: str, room: int)
 
 
 def _branches(results: list[dict[str, Any]], room: int) -> str:
+    """When there is no room for all, those that failed come first."""
+    most, note = max(room // 200, 1), ""
+    if len(results) > most:
+        failed = [result for result in results if result["outcome"] == "fail"]
+        note = f"{len(failed):,} of {len(results):,} branches failed. {most} are shown.\n"
+        results = [*failed[:most], *(result for result in results[:most] if result["outcome"] != "fail")][:most]
     share = max(room // max(len(results), 1) - 120, 80)
-    return "\n".join(
+    return note + "\n".join(
         f"#### Branch `{result['id']}`: {result['outcome']}\n"
         + shorten(
             "\n".join(as_text(result[key]) for key in ("item", "output", "changes", "error") if result.get(key)), share

@@ -105,11 +105,11 @@ def _may_retry(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -
 def _enter(pipeline: Pipeline, lane: Lane, stage: Stage, why: str = "", edge: Edge | None = None) -> Move:
     if (first := lane.opened.edge) is not None:
         if stage.kind == "exit" or stage.id == lane.opened.until:
-            return _leave(lane, stage if stage.kind == "exit" else None)
+            return _mend_gate(pipeline, lane) or _leave(lane, stage if stage.kind == "exit" else None)
         if stage.id == pipeline.edges[first].source:
             return _fail(lane, f"the branch leads back into its own fork, `{stage.id}`")
     if stage.kind == "exit" and stage.outcome != "fail":
-        for gate, problem in _unmet_gates(pipeline, lane, stage):
+        for gate, problem in unmet_gates(pipeline, lane, stage):
             return _redirect(pipeline, lane, gate, problem)
     if edge is None:
         return StageStarted(stage.id, stage.kind, None, why, lane=lane.id)
@@ -117,7 +117,24 @@ def _enter(pipeline: Pipeline, lane: Lane, stage: Stage, why: str = "", edge: Ed
     return StageStarted(stage.id, stage.kind, edge.index, why, restart=restart, lane=lane.id)
 
 
-def _unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage) -> Iterator[tuple[Stage, str]]:
+def _mend_gate(pipeline: Pipeline, lane: Lane) -> Move | None:
+    """Before a branch ends, a goal gate of its own that did not pass may send it round again."""
+    for visit in lane.finished.values():
+        if visit.start.lane != lane.id or not visit.outcome:
+            continue
+        gate = pipeline.stages[visit.start.stage]
+        target = gate.goal_gate and not _satisfies(lane, gate, visit.outcome) and pipeline.retry_target_of(gate)
+        if target and _is_on_lane(pipeline, lane, target):
+            return _redirect(pipeline, lane, gate, _shortfall(gate, visit.outcome))
+    return None
+
+
+def _shortfall(gate: Stage, outcome: Outcome) -> str:
+    reason = outcome.failure_reason or f"its answer was `{outcome.preferred_label or outcome.status}`"
+    return f"the goal gate `{gate.id}` did not pass: {reason}"
+
+
+def unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage | None = None) -> Iterator[tuple[Stage, str]]:
     for gate in pipeline.stages.values():
         if not gate.goal_gate:
             continue
@@ -127,8 +144,7 @@ def _unmet_gates(pipeline: Pipeline, lane: Lane, exit_: Stage) -> Iterator[tuple
             if gate.goal_gate == "required":
                 yield gate, f"the required goal gate `{gate.id}` was never reached"
         elif not _satisfies(lane, gate, outcome):
-            reason = outcome.failure_reason or f"its answer was `{outcome.preferred_label or outcome.status}`"
-            yield gate, f"the goal gate `{gate.id}` did not pass: {reason}"
+            yield gate, _shortfall(gate, outcome)
 
 
 def _satisfies(lane: Lane, gate: Stage, outcome: Outcome) -> bool:
@@ -146,7 +162,20 @@ def _redirect(pipeline: Pipeline, lane: Lane, gate: Stage, problem: str) -> Move
         return _fail(lane, problem)
     if lane.redirects >= pipeline.max_goal_gate_redirects:
         return _fail(lane, f"{problem} (after {lane.redirects} returns to `{target.id}`: max_goal_gate_redirects)")
+    if lane.opened.edge is None and (visit := lane.finished.get(gate.id)) and visit.start.lane != lane.id:
+        target = _for_each_around(pipeline, target) or target
     return StageStarted(target.id, target.kind, None, problem, redirect=True, lane=lane.id)
+
+
+def _for_each_around(pipeline: Pipeline, stage: Stage) -> Stage | None:
+    """The outermost `for_each` whose branch holds the stage. Run on its own, such a stage would have no item."""
+    bodies = {
+        fork.id: _onward(pipeline, fork, {fork.join}) - {fork.join}
+        for fork in pipeline.of_kind("fork")
+        if fork.for_each
+    }
+    around = [fork for fork, body in bodies.items() if stage.id in body]
+    return pipeline.stages[max(around, key=lambda fork: len(bodies[fork]))] if around else None
 
 
 def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
@@ -158,11 +187,14 @@ def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
                 return _redirect(pipeline, lane, owner, failure)
             return _enter(pipeline, lane, target, f"the retry target of `{owner.id}`")
     if stage.kind in ("fork", "join"):  # A goal gate in a branch may name a target before the fork.
-        for gate, problem in _unmet_gates(pipeline, lane, stage):
+        forks = {fork.id for fork in pipeline.of_kind("fork") if stage.id in (fork.id, fork.join)}
+        joins = {pipeline.stages[fork].join for fork in forks}
+        for gate, problem in unmet_gates(pipeline, lane):
             if (
                 gate.id in lane.finished
                 and (target := pipeline.retry_target_of(gate))
                 and _is_on_lane(pipeline, lane, target)
+                and forks & _onward(pipeline, target, joins - {target.id})  # Any other would pass over failed branches.
             ):
                 return _redirect(pipeline, lane, gate, problem)
     if lane.opened.edge is not None:
@@ -180,14 +212,18 @@ def _is_on_lane(pipeline: Pipeline, lane: Lane, stage: Stage) -> bool:
     if lane.opened.edge is None:
         return True
     fork, until = pipeline.edges[lane.opened.edge].source, lane.opened.until
+    onward = _onward(pipeline, stage, {fork, until})
+    return stage.id != until and until in onward and fork not in onward
+
+
+def _onward(pipeline: Pipeline, stage: Stage, stops: set[str]) -> set[str]:
+    """The stage, and those that it leads to without going through any of `stops`."""
     queue, seen = [stage.id], {stage.id}
     for name in queue:
-        onward = (
-            {edge.target for edge in pipeline.stages[name].edges} - seen if name not in (fork, until) else set[str]()
-        )
-        queue += onward
-        seen |= onward
-    return until in seen and fork not in seen
+        if name not in stops:
+            queue += (new := {edge.target for edge in pipeline.stages[name].edges} - seen)
+            seen |= new
+    return seen
 
 
 def _leave(lane: Lane, exit_: Stage | None) -> LaneEnded:

@@ -123,7 +123,7 @@ class Lane(Struct, kw_only=True, eq=False):
         self.finished[visit.start.stage] = visit
         if visit.start.kind == "fork":
             for branch in self.children.values():
-                self._publish_stages_of(branch)
+                self._publish_stages(branch.finished)
         publish(self.context, visit, outcome)
         if not outcome.carried_from and visit.start.kind != "start":
             self.recent.append(visit)
@@ -134,9 +134,9 @@ class Lane(Struct, kw_only=True, eq=False):
             threads = (name for name in self.transcripts if name.startswith("@") and "/" not in name)
             self.transcripts = {name: self.transcripts[name] for name in threads}
 
-    def _publish_stages_of(self, branch: "Lane") -> None:
+    def _publish_stages(self, finished: dict[str, Visit]) -> None:
         """Of a branch's context, only its stages' own results reach the lane that forked."""
-        for visit in branch.finished.values():
+        for visit in finished.values():
             if visit.outcome and visit.name == self.opened.prefix + visit.start.stage:
                 _publish_own(self.context, visit, visit.outcome)
 
@@ -148,7 +148,10 @@ class Lane(Struct, kw_only=True, eq=False):
                 key = visit.name.removeprefix(self.opened.prefix)
                 if key not in gathered or _doubt(visit) >= _doubt(gathered[key]):
                     gathered[key] = visit
+        if dropped := self.children.keys() - {lane.id for lane in lanes}:  # With what they left on an earlier round.
+            self.finished = {key: visit for key, visit in self.finished.items() if visit.start.lane not in dropped}
         self.finished |= gathered
+        self._publish_stages(gathered)
         self.steering = []
 
 

@@ -131,6 +131,9 @@ class RunState:
         visit = self._visit(record.lane)
         self._close_question(lane := self.lanes[record.lane])
         lane.finish(visit, record.outcome)
+        if lane.children and (visit.start.kind != "fork" or record.outcome.status != "success"):
+            lane.keep(list(lane.children.values()))  # It was cut short, but the goal gates on its lanes still count.
+            self._drop_children(lane)
         self.stages[visit.name].seconds += record.at - self.idle - visit.began
         if visit.start.attempt == 1:
             self.completed.append(visit.name)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from attractor.engine.lanes import walk_lanes
+from attractor.engine.routing import unmet_gates
 from attractor.engine.run import StageFailure, Step
 from attractor.engine.values import first_values, lookup_for
 from attractor.graph.dialects import lookup_in
@@ -78,7 +79,7 @@ async def _supervise(step: Step, opening: LaneOpened) -> str:
         while not (await asyncio.wait([walking], timeout=stage.poll_interval))[0]:
             if (child := run.state.lanes.get(opening.lane)) is None or child.end:
                 continue
-            seen = lookup_for(child, child.context | _observed(child))
+            seen = lookup_for(child, child.context | _observed(child) | {"outcome": ""})
             if stage.stop_condition and stage.stop_condition.holds(seen):
                 return "stop_condition"
             if step.elapsed >= stage.max_cycles * stage.poll_interval:
@@ -100,9 +101,10 @@ def _steer(step: Step, child: Lane, text: str) -> None:
 
 
 def _observed(child: Lane) -> dict[str, Any]:
+    """A child has no outcome until it ends: that one of its stages passed is no reason to stop it."""
     return {
         "stack.child.status": child.end.status if child.end else "running",
-        "stack.child.outcome": "fail" if child.end and child.end.status != "completed" else child.outcome.status,
+        "stack.child.outcome": ("success" if child.end.status == "completed" else "fail") if child.end else "",
         "stack.child.stage": child.visit.start.stage if child.visit else "",
         "stack.child.steps": sum(child.visits.values()),
     }
@@ -117,6 +119,9 @@ def _outcome(step: Step, child: Lane, stopped: str, failure: str) -> Outcome:
     stage, lookup = step.stage, lookup_for(child)
     if stopped == "max_cycles":
         failure = f"it had not finished after {stage.max_cycles} cycles"
+    elif stopped:
+        gates = unmet_gates(step.run.services.sources.load(child.opened.source), child)
+        failure = next((f"it was stopped, and {problem}" for _, problem in gates), "")
     named = {key: value for key in stage.outputs if (value := lookup(key)) is not None}
     values = (named if stage.outputs else child.values_set()) | _observed(child)
     if (output := child.context.get("tool.output")) is not None and not stage.outputs:

@@ -34,7 +34,7 @@ async def fork_stage(step: Step) -> Outcome:
     outcome = Outcome(context_updates={"parallel.results": results})
     if join.kind == "join" and join.id != lane.opened.until:
         return outcome
-    judged = await _judge(step, fork, fork, results)
+    judged = await _judge(step, fork, join if join.kind == "join" else fork, results)
     return replace(judged, context_updates=outcome.context_updates | judged.context_updates)
 
 
@@ -53,7 +53,11 @@ async def join_stage(step: Step) -> Outcome:
 def _openings(step: Step) -> list[LaneOpened]:
     fork, lane = step.stage, step.lane
     edges = [edge for edge in branch_edges(fork) if edge.condition is None or edge.condition.holds(step.lookup)]
-    edges = list({edge.target: edge for edge in edges}.values())
+    if not edges:
+        tried = ", ".join(f"`{edge.condition_text}`" for edge in fork.edges)
+        raise StageFailure(f"none of its edges matches; tried {tried}")
+    # An edge straight to the join does no work, so it must not count as a branch that passed.
+    edges = list({edge.target: edge for edge in edges if edge.target != fork.join}.values())
     if fork.for_each:
         items = list(enumerate(_items(step)))
         branches = [(f"{e.target}#{n + 1}", e, {"item": item, "item_index": n}) for e in edges for n, item in items]
@@ -106,7 +110,7 @@ def _result(opening: LaneOpened, lane: Lane | None) -> Result:
 def _rank(result: Result) -> tuple[int, float, str]:
     score = from_json(str(result.get("context", {}).get("score", 0)))
     order = ("success", "partial_success", "fail", "skipped").index(result["outcome"])
-    return order, -score if isinstance(score, int | float) else 0, result["id"]
+    return order, -score if isinstance(score, int | float) else 0, "" if "item" in result else result["id"]
 
 
 async def _judge(step: Step, fork: Stage, join: Stage, results: list[Result]) -> Outcome:
@@ -118,7 +122,7 @@ async def _judge(step: Step, fork: Stage, join: Stage, results: list[Result]) ->
     if failed and not (passed and (one_wins or fork.allow_partial or join.allow_partial)):
         reasons = "\n".join(f"branch {result['id']}: {result['error']}" for result in failed[:10])
         outcome = Outcome("fail", failure_reason=f"{len(failed)} of {len(results)} branches failed\n{reasons}")
-    elif join.prompt and join.kind == "join" and passed:
+    elif join.prompt and step.stage.kind == "join" and passed:
         outcome = await _ask_for_the_best(step, [result["id"] for result in passed], one_wins)
         best = next((result for result in passed if result["id"] == outcome.preferred_label), best)
     else:
