@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from typing import Protocol
 
 from attractor.graph.words import affirms, owns_failure
@@ -47,7 +49,20 @@ class CallbackInterviewer:
         self.callback = callback
 
     async def ask(self, question: Question, problem: str) -> str | None:
-        answer = await asyncio.to_thread(self.callback, question)
+        reply: Future[str | Awaitable[str | None] | None] = Future()
+        reply.set_running_or_notify_cancel()
+
+        def call() -> None:
+            try:
+                reply.set_result(self.callback(question))
+            except Exception as error:
+                reply.set_exception(error)
+
+        if inspect.iscoroutinefunction(self.callback):
+            call()
+        else:  # Not in the loop's pool, which would keep the program waiting after a timeout.
+            threading.Thread(target=call, daemon=True).start()
+        answer = await asyncio.wrap_future(reply)
         return await answer if inspect.isawaitable(answer) else answer
 
 
@@ -62,6 +77,8 @@ class QueueInterviewer:
 
 
 class RecordingInterviewer:
+    """Asks another, and keeps each question with its answer."""
+
     def __init__(self, inner: Interviewer) -> None:
         self.inner = inner
         self.recordings: list[tuple[Question, str | None]] = []

@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from attractor.errors import AttractorError
-from attractor.graph.words import affirms, owns_failure, plain_label, refuses
+from attractor.graph.words import affirms, owns_failure, plain_label, refuses, split_label
 
 _BEFORE_FEEDBACK = re.compile(r":|\s+-\s|\n")
+_LEAVING = ("exit", "end", "close")
 
 
 class BadAnswer(AttractorError):
@@ -55,14 +56,17 @@ class Question(Struct, frozen=True, kw_only=True):
 
     def _option(self, text: str) -> Option | None:
         """Each way of naming an option counts only if it names exactly one."""
-        word, options = plain_label(text), self.options
+        key, word, options = split_label(text)[0], plain_label(text), self.options
+        # Whoever types "exit" or "stop" does not mean the approval that leads to a stage of that name.
+        objects = word in _LEAVING or owns_failure(word)
+        leading_there = (option for option in options if option.target.casefold() == word)
         ways = (
             [option for option in options if plain_label(option.label) == word],
             [option for option in options if option.key.casefold() == word],
-            [option for option in options if option.target.casefold() == word],
+            [option for option in leading_there if not objects or owns_failure(option.label)],
             [option for number, option in enumerate(options, 1) if str(number) == word],
             [option for option in options if word in ("y", "yes", "approve") and affirms(option.label)],
             [option for option in options if word in ("n", "no", "reject") and refuses(option.label)],
         )
         found = next(filter(None, ways), ())
-        return found[0] if word and len(found) == 1 else None
+        return found[0] if word and len(found) == 1 and key.upper() in ("", found[0].key.upper()) else None

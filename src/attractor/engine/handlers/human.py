@@ -1,10 +1,13 @@
 """A human gate asks a person which way to go."""
 
+from msgspec.structs import replace
+
 from attractor.agent.truncation import shorten
 from attractor.engine.asking import ask
 from attractor.engine.run import Cancelled, Step
 from attractor.graph.choices import Choice, choices_of, mode_of
-from attractor.graph.words import is_failure
+from attractor.graph.pipeline import Stage
+from attractor.graph.words import is_failure, plain_label
 from attractor.journal.questions import Option, Question
 from attractor.journal.records import Outcome
 
@@ -12,7 +15,7 @@ _MOST_SHOWN = 20_000
 
 
 async def human_stage(step: Step) -> Outcome:
-    choices = choices_of(step.stage)
+    choices = choices_of(_as_asked(step.stage))
     option, feedback = await ask(step, lambda id: _question(step, id, choices))
     values = {"human.gate.selected": "", "human.gate.label": "", "human.gate.text": feedback}
     if option is None:
@@ -31,6 +34,20 @@ async def human_stage(step: Step) -> Outcome:
     )
 
 
+def _as_asked(gate: Stage) -> Stage:
+    """Where labels alone lead on, free text that names none of them would take an edge by chance."""
+    by_label = len(gate.edges) > 1 and all(edge.label and not edge.condition for edge in gate.edges)
+    return replace(gate, mode="choice") if gate.mode == "freeform" and by_label else gate
+
+
+def _default(gate: Stage, choices: list[Choice]) -> str:
+    """It may name the stage that a choice leads to."""
+    word = plain_label(gate.default_choice)
+    named = [choice for choice in choices if word in (plain_label(choice.label), choice.key.casefold())]
+    named = named or [choice for choice in choices if choice.edge and choice.edge.target.casefold() == word]
+    return f"[{named[0].key}] {named[0].label}" if len(named) == 1 else gate.default_choice
+
+
 def _option(choice: Choice) -> Option:
     return Option(choice.key, choice.label, choice.edge.target if choice.edge else "")
 
@@ -44,9 +61,9 @@ async def _question(step: Step, id: str, choices: list[Choice]) -> Question:
         id=id,
         stage=step.visit.name,
         text=step.expand(stage.prompt or stage.title),
-        type=mode_of(stage),  # pyright: ignore[reportArgumentType]
+        type=mode_of(_as_asked(stage)),  # pyright: ignore[reportArgumentType]
         options=[_option(choice) for choice in choices],
-        default=stage.default_choice,
+        default=_default(stage, choices),
         timeout=stage.timeout,
         last_output=shorten(shown, _MOST_SHOWN),
         files_changed=await step.run.services.places.changed_files(step.run, step.lane),

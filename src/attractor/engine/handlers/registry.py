@@ -29,7 +29,7 @@ BackendFunction = Callable[[Task], Outcome | str | Awaitable[Outcome | str]]
 
 def custom(function: CustomHandler) -> Handler:
     async def handler(step: Step) -> Outcome:
-        await step.run.before_effect()
+        await step.before_effect()
         try:
             result = function(step)
             if result is not None and inspect.isawaitable(result):
@@ -57,16 +57,16 @@ class CustomBackend(Struct, frozen=True):
         outcome = msgspec.convert(said, Outcome)
         return Reply(outcome.output, outcome=outcome if outcome.explicit or is_failure(outcome.status) else None)
 
-    async def _ask(self, task: Task) -> Outcome | str:
+    async def _ask(self, task: Task) -> Outcome:
         result = self.function(task)
         result = await result if inspect.isawaitable(result) else result
-        return replace(result, explicit=True) if isinstance(result, Outcome) else result
+        return replace(result, explicit=True) if isinstance(result, Outcome) else as_stored(result)
 
 
 def as_stored(result: object) -> Outcome:
     """The outcome as it will be read back after a resume. One that cannot be stored raises now."""
     if not isinstance(result, Outcome | str):
-        raise TypeError(f"a handler returns an Outcome, text or None, not {type(result).__name__}")
+        raise TypeError(f"it returned {type(result).__name__}, which is not an Outcome or text")
     outcome = Outcome(output=result) if isinstance(result, str) else result
     outcome = msgspec.json.decode(msgspec.json.encode(outcome), type=Outcome)
     return outcome if outcome.status == "success" else replace(outcome, status=outcome_word(outcome.status))
