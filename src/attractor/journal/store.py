@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ Statement = tuple[str, Sequence[Sequence[object]]]
 
 _decode = msgspec.json.Decoder(Record).decode
 _decode_letter = msgspec.json.Decoder(Letter).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, TypeError)
 
 
 class StoreError(AttractorError):
@@ -134,22 +135,42 @@ class Store:
                     if seq != start:
                         raise msgspec.DecodeError("it is missing")
                     yield _decode(body)
-                except msgspec.DecodeError as error:
-                    raise StoreError(f"record {start} of run {run} in {self.path} is damaged: {error}") from error
+                except _UNREADABLE as error:
+                    raise self.damaged(run, start, str(error)) from error
                 start += 1
+
+    def damaged(self, run: str, record: int, fault: str) -> StoreError:
+        advice = "upgrade Attractor if a newer one wrote it, or else restore the store from a backup"
+        return StoreError(f"record {record} of run {run} in {self.path} is damaged ({fault}); {advice}")
 
     def post(self, run: str, letter: Letter) -> None:
         self._write(("INSERT INTO inbox (run, body) VALUES (?, ?)", [(run, msgspec.json.encode(letter))]))
 
     def letters(self, run: str) -> list[tuple[int, Letter]]:
         rows = self._query("SELECT id, body FROM inbox WHERE run = ? ORDER BY id", run)
-        return [(number, _decode_letter(body)) for number, body in rows]
+        try:
+            return [(number, _decode_letter(body)) for number, body in rows]
+        except _UNREADABLE as error:
+            advice = "delete the run's rows from the table `inbox`, and send them again"
+            raise StoreError(f"a letter to run {run} in {self.path} is damaged ({error}); {advice}") from error
 
-    def listings(self, *, prefix: str = "", limit: int = 50, offset: int = 0) -> list[Listing]:
+    def listings(
+        self, *, prefix: str = "", statuses: Collection[str] = (), limit: int = 50, offset: int = 0
+    ) -> list[Listing]:
         """Newest first."""
-        where, bounds = ("WHERE id >= ? AND id < ?", (prefix, prefix + "\x7f")) if prefix else ("", ())
+        tests, bounds = (["id >= ? AND id < ?"], (prefix, prefix + "\x7f")) if prefix else ([], ())
+        if statuses:
+            tests.append(f"status IN ({', '.join('?' * len(statuses))})")
+        where = f"WHERE {' AND '.join(tests)}" if tests else ""
         sql = f"SELECT * FROM runs {where} ORDER BY created DESC LIMIT ? OFFSET ?"
-        return [Listing(*row) for row in self._query(sql, *bounds, limit, offset)]
+        return [Listing(*row) for row in self._query(sql, *bounds, *statuses, limit, offset)]
+
+    def listing(self, run: str) -> Listing | None:
+        return next((Listing(*row) for row in self._query("SELECT * FROM runs WHERE id = ?", run)), None)
+
+    def remove(self, run: str) -> None:
+        places = ("records WHERE run", "inbox WHERE run", "runs WHERE id")
+        self._write(*((f"DELETE FROM {place} = ?", [(run,)]) for place in places))
 
     def has(self, run: str) -> bool:
         return bool(self._query("SELECT 1 FROM runs WHERE id = ?", run))

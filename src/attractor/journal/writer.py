@@ -21,7 +21,10 @@ def read_state(store: Store, run: str) -> RunState:
         raise StoreError(f"run {run} in {store.path} has no records")
     state = RunState(created)
     for record in records:
-        state.apply(record)
+        try:
+            state.apply(record)
+        except (LookupError, AssertionError) as error:
+            raise store.damaged(run, state.length, "it does not follow from those before it") from error
     return state
 
 
@@ -38,6 +41,7 @@ class Journal:
         self._rows: list[tuple[str, int, bytes]] = []
         self._letters: list[int] = []
         self._listed: tuple[str, float] | None = None
+        self._failure: StoreError | None = None
 
     @classmethod
     def create(cls, store: Store, created: RunCreated) -> "Journal":
@@ -46,6 +50,11 @@ class Journal:
         journal._pending.append(created)
         journal._rows.append((created.id, 0, _encode(created)))
         return journal
+
+    @property
+    def committed(self) -> int:
+        """How many records are on disk, which is also the number of the next that listeners will be told of."""
+        return self.state.length - len(self._pending)
 
     def append(self, record: Record) -> None:
         record.at = time.time()
@@ -64,13 +73,20 @@ class Journal:
         self.commit()
 
     def commit(self) -> None:
+        """A failure is final, like a crash. What was recorded after it might take it for a fault in the work."""
+        if self._failure:
+            raise self._failure
         if not (self._rows or self._letters):
             return
         state, listing = self.state, None
         if (listed := (state.status, state.cost_usd)) != self._listed:
             created = state.created
             listing = Listing(self._id, created.name, created.workdir, *listed, created.at, state.updated)
-        self.store.append(self._rows, listing, self._letters)
+        try:
+            self.store.append(self._rows, listing, self._letters)
+        except StoreError as error:
+            self._failure = error
+            raise
         committed, self._listed = self._pending, listed
         self._pending, self._rows, self._letters = [], [], []
         for listener in self.listeners:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attractor.errors import AttractorError
@@ -29,7 +29,8 @@ def hold(path: Path, owner: str, refusal: Callable[[str], str]) -> Generator[Non
                 raise Busy(refusal(os.read(descriptor, 256).decode(errors="replace")))
             time.sleep(0.005)
         os.ftruncate(descriptor, 0)
-        os.write(descriptor, owner.encode())
+        with suppress(OSError):  # The name is a courtesy. On a full disk, the store has the better error.
+            os.write(descriptor, owner.encode())
         yield
     finally:
         os.close(descriptor)

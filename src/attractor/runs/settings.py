@@ -28,6 +28,8 @@ class Changes(TypedDict, total=False):
     auto_approve: bool | None
     script: str | Path | None
     """The path of a script that stands in for every model."""
+    on_stop: str | None
+    """A command to run when the run stops, in place of the config file's. It is not kept with the run."""
 
 
 class Options(Changes, total=False):
@@ -54,6 +56,8 @@ class _ProjectConfig(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class _UserConfig(_ProjectConfig):
+    on_stop: str = ""
+    on_stop_timeout: Annotated[float, Meta(gt=0, le=1e9)] = 60
     providers: dict[str, Any] = {}
     models: dict[str, Any] = {}
     mcp_servers: dict[str, Any] = {}
@@ -66,6 +70,12 @@ def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings
         settings = _merged(settings, msgspec.to_builtins(config))
     settings = _merged(settings, {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd})
     return changed(_merged(settings, {"confinement": _confinement(options)}), options)
+
+
+def on_stop(options: Changes) -> tuple[str, float]:
+    """The command, and its time limit."""
+    config, given = read_config(user_config_path(), _UserConfig), options.get("on_stop")
+    return config.on_stop if given is None else given, config.on_stop_timeout
 
 
 def _confinement(options: Options) -> Confinement:
