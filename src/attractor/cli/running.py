@@ -60,6 +60,7 @@ _STARTING = (
     ),
     click.option("--run-id", metavar="ID", help="Name the run."),
     click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here."),
+    click.option("--worktree", is_flag=True, help="Work on a copy of the files, and leave a branch to review."),
     click.option("--no-tools", is_flag=True, help="Make each LLM stage one completion, with no tools."),
     click.option("--system-prompt", metavar="TEXT", help="In place of the agent's whole system prompt."),
     click.option("--sandbox", is_flag=True, help="Confine commands with bubblewrap."),
@@ -112,6 +113,20 @@ def answer(run_id: str, text: str, question: str | None, as_json: bool) -> None:
     If no process has the run, it is carried on here.
     """
     sys.exit(attend(lambda runner: runner.answer(run_id, text, question), as_json=as_json, verbose=False))
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--from", "stage", metavar="STAGE", required=True, help="Its last visit; STAGE#2 is its second.")
+@click.option("--pipeline", metavar="FILE", type=click.Path(), help="An edited pipeline to go on with.")
+@click.option("--run-id", "new_id", metavar="ID", help="Name the new run.")
+@with_options(*_SHARED)
+def fork(run_id: str, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Start a new run from a stage of an old one, with the context and files of that moment.
+
+    It works in a worktree of its own, and pays nothing for the earlier stages.
+    """
+    sys.exit(attend(lambda runner: runner.fork(run_id, **options), as_json=as_json, verbose=verbose))
 
 
 @click.command()

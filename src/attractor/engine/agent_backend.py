@@ -52,7 +52,7 @@ class AgentBackend(Struct, frozen=True):
 
         async with AsyncExitStack() as stack:
             if self.has_tools and step.stage.mcp_servers:
-                await run.before_effect()
+                await step.before_effect()
                 tools += await stack.enter_async_context(
                     mcp.connect(mcp.configured(step.stage.mcp_servers), step.workspace)
                 )

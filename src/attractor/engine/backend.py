@@ -34,7 +34,7 @@ class Conversation:
         self.step.run.record(Turn(entry, self.session, lane=self.step.lane.id))
 
     async def commit(self, entry: Entry | None = None) -> None:
-        await self.step.run.before_effect(entry and Turn(entry, self.session, lane=self.step.lane.id))
+        await self.step.before_effect(entry and Turn(entry, self.session, lane=self.step.lane.id))
 
     def child(self, name: str) -> "Conversation":
         return Conversation(self.step, f"{self.session}/{name}")

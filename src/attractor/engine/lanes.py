@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
+from attractor.engine import isolation
 from attractor.engine.run import Cancelled, Pause, Run, Unanswered
 from attractor.engine.walker import walk
 from attractor.journal.lanes import Lane
@@ -16,7 +17,6 @@ async def walk_lanes(
     *,
     limit: int = 1,
     until_one_completes: bool = False,
-    prepare: Callable[[LaneOpened], Awaitable[None]] | None = None,
 ) -> None:
     """Open each lane as a slot comes free, and walk it to its end.
 
@@ -29,10 +29,10 @@ async def walk_lanes(
 
     async def one(opening: LaneOpened) -> Lane:
         if opening.lane not in lanes:
-            if prepare:
-                await prepare(opening)
+            await isolation.prepare(run, opening)
             run.record(opening)
         await walk(run, lanes[opening.lane])
+        await isolation.retire(run, lanes[opening.lane])
         return lanes[opening.lane]
 
     def on_done(task: "asyncio.Task[Lane]") -> None:
@@ -56,7 +56,8 @@ async def walk_lanes(
                     return
             for name in [name for name, (_, error) in unanswered.items() if error.is_answered(run)]:
                 waiting.appendleft(unanswered.pop(name)[0])
-            while waiting and len(running) < limit and not run.halted:
+            idle = sum(_is_asking(run, each.lane) for each in running.values()) if waiting and run.asking else 0
+            while waiting and len(running) - idle < limit and not run.halted:
                 opening = waiting.popleft()
                 running[task := asyncio.ensure_future(one(opening))] = opening
                 task.add_done_callback(on_done)
@@ -71,3 +72,10 @@ async def walk_lanes(
         raise run.halted
     if unanswered:
         raise Unanswered([question for _, error in unanswered.values() for question in error.questions])
+
+
+def _is_asking(run: Run, name: str) -> bool:
+    """Whether the lane, or every lane below it, waits for an interviewer."""
+    lane = run.state.lanes.get(name)
+    below = [child.id for child in lane.children.values() if not child.end] if lane else []
+    return name in run.asking or (bool(below) and all(_is_asking(run, child) for child in below))

@@ -13,12 +13,16 @@ def collect(run: Run) -> bool:
     """Act on whatever has been left for the run, and say whether anything had."""
     journal, state = run.journal, run.state
     letters = journal.store.letters(state.created.id)
+    newest = {letter.question: number for number, letter in letters if isinstance(letter, Answer)}
     for number, letter in letters:
         if isinstance(letter, Answer):
-            with contextlib.suppress(BadAnswer):  # The sender checked it.
-                accept(run, letter.question, letter.text, "inbox")
+            if letter.question not in state.questions:
+                run.warn(f"an answer to {letter.question} came after the question had closed, and was not used")
+            elif number == newest[letter.question]:  # A person may have changed their mind while the run stood still.
+                with contextlib.suppress(BadAnswer):  # The sender checked it.
+                    accept(run, letter.question, letter.text, "inbox")
         elif isinstance(letter, Steer):
-            text = run.services.places.workspace(state.main).secrets.redact(letter.text)
+            text = run.services.places.secrets.redact(letter.text)
             for lane in state.lanes.values():
                 if not lane.end and all(child.end for child in lane.children.values()):
                     run.record(SteeringQueued(text, lane=lane.id))

@@ -1,56 +1,144 @@
 """Where lanes work, and the record of what their files have been."""
 
 import asyncio
+import hashlib
+import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from attractor.engine.run import Run
 from attractor.journal.lanes import Lane
-from attractor.journal.records import Snapshotted
-from attractor.workspace.git import GitError, Snapshots, changed_files, in_repository
-from attractor.workspace.local import Workspace
+from attractor.journal.records import Claimed, RunCreated, Snapshotted
+from attractor.workspace import confinement
+from attractor.workspace.confinement import Confinement
+from attractor.workspace.git import GitError, changed_files, in_repository, repository_root
+from attractor.workspace.local import Workspace, WorkspaceError
+from attractor.workspace.secrets import Secrets
+from attractor.workspace.snapshots import REFS, Snapshot, Snapshots
+from attractor.workspace.worktrees import Worktree, environment_in
+
+
+class Place:
+    """One folder that one or more lanes work in."""
+
+    def __init__(self, workspace: Workspace, snapshots: Snapshots | None) -> None:
+        self.workspace = workspace
+        self.snapshots = snapshots
+        self.uses_seen = 0
+        self.pending: asyncio.Task[None] | None = None
+        """The snapshot that is being taken. No file may change until it is done."""
 
 
 class Places:
-    def __init__(self, private: Path, open_workspace: Callable[[Path, Path], Workspace]) -> None:
-        """`private` is a folder of the run's own. `open_workspace` is given a workdir and the scratch folder."""
+    def __init__(self, private: Path, created: RunCreated, confined: Confinement, keys: dict[str, str]) -> None:
+        """`private` is a folder of the run's own, and `keys` are secrets that are not in the environment."""
         self.private = private
         self.scratch = private.with_name("artifacts")
-        self._open = open_workspace
-        self._workspaces: dict[str, Workspace] = {}
-        self._snapshots: dict[str, Snapshots | None] = {}
-        self._uses_seen: dict[str, int] = {}
+        self.secrets = Secrets(os.environ, keys)
+        self._created = created
+        self._confined = confined
+        self._keys = keys
+        self._places: dict[str, Place] = {}
 
-    def workspace(self, lane: Lane) -> Workspace:
-        if lane.workdir not in self._workspaces:
-            self._workspaces[lane.workdir] = self._open(Path(lane.workdir), self.scratch)
-        return self._workspaces[lane.workdir]
+    def worktree(self, name: str) -> Worktree:
+        return Worktree(self.private, self._created.id, name)
 
-    def may_have_changed(self, lane: Lane) -> bool:
-        return self._uses_seen.get(lane.workdir) != self.workspace(lane).uses
+    def worktree_of(self, workdir: str) -> Worktree | None:
+        folder, worktrees = Path(workdir), self.private / "worktrees"
+        return self.worktree(folder.relative_to(worktrees).parts[0]) if folder.is_relative_to(worktrees) else None
+
+    def at(self, workdir: str) -> Place:
+        if workdir not in self._places:
+            self._places[workdir] = self._open(workdir)
+        return self._places[workdir]
+
+    def _open(self, workdir: str) -> Place:
+        folder, secrets, created = Path(workdir), self.secrets, self._created
+        name = "main" if workdir == created.workdir else f"folder-{hashlib.sha256(workdir.encode()).hexdigest()[:12]}"
+        if worktree := self.worktree_of(workdir):
+            home = repository_root(Path(created.origin.workdir if created.origin else created.workdir))
+            secrets = Secrets(environment_in(worktree.path, home or folder, os.environ), self._keys)
+            name = worktree.name
+        snapshots = Snapshots(folder, self.private / "indexes" / name, f"{REFS}/{created.id}/{name}")
+        workspace = confinement.open_workspace(folder, self.scratch, secrets, self._confined)
+        if worktree:  # One index has one keeper, though a child pipeline may work in a folder further down.
+            others = (place.snapshots for place in self._places.values())
+            snapshots = next((other for other in others if other and other.index == worktree.index), snapshots)
+        return Place(workspace, snapshots if worktree or in_repository(folder) else None)
+
+    def workspace(self, run: Run, lane: Lane) -> Workspace:
+        """Outside git, branches share a folder, so each gets a view that keeps it off the others' files."""
+        place = self.at(lane.workdir)
+        if place.snapshots or all(each.opened.edge is None for each in lane.lineage()):
+            return place.workspace
+        view = place.workspace.subfolder(".")
+        view.before_write = partial(_claim, run, lane)
+        return view
+
+    def may_have_changed(self, lane: Lane, kind: str) -> bool:
+        place = self.at(lane.workdir)
+        return bool(place.snapshots) and (place.uses_seen != place.workspace.uses or kind in ("fork", "join", "child"))
+
+    def begin_snapshot(self, run: Run, lane: Lane) -> None:
+        """It is taken while the lane goes on, as far as the next thing that could change a file."""
+        place = self.at(lane.workdir)
+        if place.snapshots:
+            place.uses_seen = place.workspace.uses
+            step = lane.unsnapped_step or (lane.visit.step if lane.visit else 0)
+            taking = partial(place.snapshots.take, f"After {lane.visit.name}" if lane.visit else "Before the run")
+            place.pending = asyncio.ensure_future(_snapshot(run, lane, step, taking, place.pending))
+
+    async def settled(self, lane: Lane) -> None:
+        """Wait until the lane's files may be changed."""
+        place = self.at(lane.workdir)
+        while (pending := place.pending) and not pending.done():
+            await asyncio.wait([pending])
+        if pending:
+            place.pending = None
+            pending.result()
 
     async def snapshot(self, run: Run, lane: Lane) -> None:
-        folder = Path(lane.workdir)
-        self._uses_seen[lane.workdir] = self.workspace(lane).uses
-        if lane.workdir not in self._snapshots:
-            index = self.private / f"index-{len(self._snapshots)}"
-            self._snapshots[lane.workdir] = Snapshots(folder, index) if in_repository(folder) else None
-        try:
-            if (snapshots := self._snapshots[lane.workdir]) and (tree := await snapshots.take()) != lane.tree:
-                run.record(Snapshotted(tree, lane=lane.id))
-        except GitError as error:
-            run.warn(f"a snapshot of the files failed: {error}")
+        self.begin_snapshot(run, lane)
+        await self.settled(lane)
 
     async def changed_files(self, run: Run, lane: Lane) -> list[str]:
         """Since the run began. Outside git, none are known."""
-        if not (run.state.first_tree and lane.tree):
+        await self.settled(lane)
+        if not (run.state.first and lane.tree):
             return []
         try:
-            return await asyncio.to_thread(changed_files, Path(lane.workdir), run.state.first_tree, lane.tree)
+            return await asyncio.to_thread(changed_files, Path(lane.workdir), run.state.first.tree, lane.tree)
         except GitError as error:
             run.warn(f"the changed files are not known: {error}")
             return []
 
-    async def close(self) -> None:
-        for workspace in self._workspaces.values():
-            await workspace.close()
+    async def leave(self, folder: Path | None = None) -> None:
+        """End what commands have left running, in that folder or everywhere."""
+        names = [name for name in self._places if folder is None or Path(name).is_relative_to(folder)]
+        left = [self._places.pop(name) for name in names]
+        await asyncio.gather(*(place.workspace.close() for place in left), *filter(None, (p.pending for p in left)))
+
+
+async def _snapshot(
+    run: Run, lane: Lane, step: int, take: Callable[[], Snapshot], earlier: "asyncio.Task[None] | None"
+) -> None:
+    await (earlier or run.journal.flush())
+    try:
+        taken = await asyncio.to_thread(take)
+    except GitError as error:
+        run.warn(f"a snapshot of the files failed: {error}")
+        return
+    if run.state.lanes.get(lane.id) is lane and (taken.tree != lane.tree or lane.unsnapped_step):
+        run.record(Snapshotted(taken.tree, taken.commit, step, lane=lane.id))
+
+
+def _claim(run: Run, lane: Lane, path: Path) -> None:
+    owner = run.state.claims.get(str(path))
+    if owner is lane:
+        return
+    if owner and run.state.lanes.get(owner.id) is owner and not owner.end and owner not in lane.lineage():
+        raise WorkspaceError(
+            f"{path} has been written by the branch {owner.id}, which is still at work; leave it alone"
+        )
+    run.record(Claimed(str(path), lane=lane.id))

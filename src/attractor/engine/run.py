@@ -78,6 +78,8 @@ class Run:
         self.halted: Pause | None = None
         """Once set, no lane begins a new effect, and those in flight finish."""
         self.cancel_letter: int | None = None
+        self.asking: set[str] = set()
+        """The lanes whose question an interviewer has yet to answer."""
         self._stir = asyncio.Event()
 
     def wake(self) -> None:
@@ -122,7 +124,7 @@ class Step(Struct, gc=False):
 
     @property
     def workspace(self) -> "Workspace":
-        return self.run.services.places.workspace(self.lane)
+        return self.run.services.places.workspace(self.run, self.lane)
 
     @property
     def edge(self) -> Edge | None:
@@ -139,6 +141,11 @@ class Step(Struct, gc=False):
     def folder(self) -> Path:
         """A folder that is this attempt's alone, which an agent may write in. It is made when it is named."""
         return self.run.services.places.scratch / f"step-{self.visit.step}"
+
+    async def before_effect(self, announcement: Record | None = None) -> None:
+        """As the run's, for an effect that may change files: a snapshot that is being taken comes first."""
+        await self.run.services.places.settled(self.lane)
+        await self.run.before_effect(announcement)
 
     def lookup(self, name: str) -> object:
         return lookup_for(self.lane, extra=self._own_value)(name)

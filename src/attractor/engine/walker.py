@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from attractor.engine.routing import next_move, settle
 from attractor.engine.run import Cancelled, Pause, Run, StageFailure, Step, Unanswered
 from attractor.errors import AttractorError
-from attractor.journal.lanes import Lane
+from attractor.journal.lanes import STUCK_FAILURES, Lane
 from attractor.journal.records import LaneEnded, Outcome, StageFinished, StageStarted
 from attractor.journal.store import StoreError
 
@@ -21,13 +21,15 @@ _KEEP_THEIR_OWN_TIME = ("tool", "human")
 async def walk(run: Run, lane: Lane) -> LaneEnded:
     """Walk a lane to its end. Raises `Pause` if it cannot get there for now."""
     pipeline, places = run.services.sources.load(lane.opened.source), run.services.places
+    if lane.parent is None or lane.unsnapped_step:
+        places.begin_snapshot(run, lane)
     try:
         while lane.end is None:
             visit = lane.visit
             if visit is None or visit.outcome is not None:
                 move = next_move(pipeline, lane)
                 if isinstance(move, StageStarted) and move.kind != "exit":
-                    _check_steps(run)
+                    _check_limits(run, lane, move)
                 run.record(move)
                 if run.state.steps % 256 == 0:  # Stages with no effects would never yield, to a signal or a lane.
                     await run.journal.flush()
@@ -36,10 +38,10 @@ async def walk(run: Run, lane: Lane) -> LaneEnded:
             outcome = await _attempt(Step(run, pipeline, lane, stage, visit))
             if stage.output_key:
                 outcome = replace(outcome, context_updates=outcome.context_updates | {stage.output_key: outcome.output})
-            run.record(StageFinished(stage.id, settle(pipeline, lane, visit, outcome), lane=lane.id))
-            if places.may_have_changed(lane):
-                await run.journal.flush()
-                await places.snapshot(run, lane)
+            touched = places.may_have_changed(lane, stage.kind)
+            run.record(StageFinished(stage.id, settle(pipeline, lane, visit, outcome), touched, lane=lane.id))
+            if touched:
+                places.begin_snapshot(run, lane)
     except Cancelled as reason:
         run.record(end := LaneEnded("cancelled", str(reason), lane=lane.id))
         return end
@@ -50,10 +52,13 @@ async def walk(run: Run, lane: Lane) -> LaneEnded:
     return lane.end
 
 
-def _check_steps(run: Run) -> None:
-    steps, limit = run.state.steps, run.state.settings.max_steps
+def _check_limits(run: Run, lane: Lane, move: StageStarted) -> None:
+    steps, limit = run.state.steps - run.state.inherited_steps, run.state.settings.max_steps
     if steps >= limit:
         raise Pause(f"the run has reached its step limit of {limit:,}", f"--max-steps {steps * 2}")
+    if lane.stuck_at and move.kind not in ("conditional", "human"):
+        failures = f"`{lane.stuck_at}` has failed {STUCK_FAILURES} times running on the very same files"
+        raise Pause(f"the run is stuck: {failures}. Mend the cause, or steer the agent")
 
 
 async def _attempt(step: Step) -> Outcome:

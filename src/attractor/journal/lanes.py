@@ -12,6 +12,7 @@ from attractor.journal.records import Answered, LaneEnded, LaneOpened, Outcome, 
 from attractor.llm.transcript import Transcript
 
 REMEMBERED_VISITS = 12
+STUCK_FAILURES = 3
 
 
 class Visit(Struct, gc=False):
@@ -33,6 +34,7 @@ class Visit(Struct, gc=False):
     """The conversation that the prompts went to, if it outlives the visit."""
     notes: dict[str, Any] = {}
     question: Question | None = None
+    command_started: bool = False
     answer: Answered | None = None
     outcome: Outcome | None = None
     tree: str = ""
@@ -60,6 +62,13 @@ class Lane(Struct, kw_only=True, eq=False):
     redirects: int = 0
     restarts: int = 0
     tree: str = ""
+    commit: str = ""
+    unsnapped_step: int = 0
+    """The step whose snapshot is still to come."""
+    llm_attempts: int = 0
+    streaks: dict[str, tuple[str, int, int]] = {}
+    """For each failing tool stage: the files, its failures on them, and `llm_attempts` at the last."""
+    stuck_at: str = ""
     end: LaneEnded | None = None
 
     @classmethod
@@ -68,7 +77,7 @@ class Lane(Struct, kw_only=True, eq=False):
         if parent:
             lane.inputs = parent.inputs | opened.inputs if opened.inputs else parent.inputs
             lane.recent += parent.recent
-            lane.steering, lane.tree = list(parent.steering), parent.tree
+            lane.steering, lane.tree, lane.commit = list(parent.steering), parent.tree, parent.commit
             parent.children[opened.lane] = lane
         lane.context = lane._first_context()
         return lane
@@ -125,6 +134,7 @@ class Lane(Struct, kw_only=True, eq=False):
             for branch in self.children.values():
                 self._publish_stages(branch.finished)
         publish(self.context, visit, outcome)
+        self._count_streak(visit, outcome)
         if not outcome.carried_from and visit.start.kind != "start":
             self.recent.append(visit)
         if self.transcripts:
@@ -139,6 +149,19 @@ class Lane(Struct, kw_only=True, eq=False):
         for visit in finished.values():
             if visit.outcome and visit.name == self.opened.prefix + visit.start.stage:
                 _publish_own(self.context, visit, visit.outcome)
+
+    def _count_streak(self, visit: Visit, outcome: Outcome) -> None:
+        """A command that keeps failing on the same files, though a model has had its turn, is stuck."""
+        stage, kind = visit.start.stage, visit.start.kind
+        self.llm_attempts += bool(visit.prompts) or kind in ("fork", "child")
+        if kind == "human":
+            self.streaks, self.stuck_at = {}, ""
+        elif kind == "tool":
+            files, failures, llm_attempts = self.streaks.pop(stage, ("", 0, 0))
+            if is_failure(outcome.status) and (now := self.tree or outcome.files):
+                failures = failures + (llm_attempts < self.llm_attempts) if now == files else 1
+                self.streaks[stage] = (now, failures, self.llm_attempts)
+                self.stuck_at = stage if failures >= STUCK_FAILURES else self.stuck_at
 
     def keep(self, lanes: "list[Lane]") -> None:
         """Take on the outcomes of child lanes. Where several ran one stage, a failure is the one that counts."""

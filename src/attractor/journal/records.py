@@ -48,6 +48,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     stderr: str = ""
     exit_code: int | None = None
     timed_out: bool = False
+    files: str = ""
+    """Of a failed command outside git: a fingerprint of the files that it failed on."""
     explicit: bool = False
     """A model or a person said so."""
     carried_from: str = ""
@@ -66,6 +68,16 @@ class _LaneRecord(_Record, kw_only=True):
     """The main path is the lane with no name."""
 
 
+class Origin(Struct, frozen=True):
+    """Where the files of a run with a worktree of its own came from."""
+
+    workdir: str
+    head: str
+    """The commit that its review branch begins at."""
+    files: str
+    """The commit whose files it starts with."""
+
+
 class RunCreated(_Record):
     id: str
     name: str
@@ -77,6 +89,13 @@ class RunCreated(_Record):
     inputs: dict[str, Any]
     """The first context. Only these values come from the pipeline's author or from whoever started it."""
     settings: Settings
+    origin: Origin | None = None
+
+
+class Forked(_Record):
+    """The records before this one were copied from another run, without their cost."""
+
+    run: str
 
 
 class RunStarted(_Record):
@@ -93,6 +112,8 @@ class RunStopped(_Record):
     files_changed: list[str] | None = None
     """None outside a git repository."""
     remarks: list[str] = []
+    branch: str = ""
+    """The branch to review, which a run in a worktree of its own leaves at its end."""
 
 
 class Warned(_LaneRecord):
@@ -116,12 +137,26 @@ class StageStarted(_LaneRecord):
 class StageFinished(_LaneRecord):
     stage: str
     outcome: Outcome
+    touched: bool = False
+    """It may have changed files, so a snapshot follows."""
 
 
 class Snapshotted(_LaneRecord):
-    """The lane's files now stand as in this git tree."""
+    """The lane's files stood as in this git tree after that step. Step 0 is the run's start."""
 
     tree: str
+    commit: str
+    step: int
+
+
+class Claimed(_LaneRecord):
+    """A branch that shares a folder has written this file."""
+
+    path: str
+
+
+class CommandStarted(_LaneRecord):
+    """A tool stage that must not run twice is about to run."""
 
 
 class Included(_Record):
@@ -143,6 +178,8 @@ class LaneOpened(_LaneRecord):
     """The fork's edge on which a branch begins. A child pipeline begins at its start."""
     until: str = ""
     """The stage before which a branch ends."""
+    base: str = ""
+    """The commit that its worktree began from, if it has one of its own."""
     inputs: dict[str, Any] = {}
     values: dict[str, Any] = {}
     """Both are added to the parent's context. Only `inputs` can be trusted as scripts."""
@@ -215,6 +252,9 @@ Record = (
     | StageStarted
     | StageFinished
     | Snapshotted
+    | Claimed
+    | CommandStarted
+    | Forked
     | Included
     | LaneOpened
     | Joined

@@ -49,7 +49,11 @@ class RunState:
         self.completed: list[str] = []
         self.latest: dict[str, Visit] = {}
         """The last visit to each stage, on any lane."""
-        self.first_tree = ""
+        self.first: records.Snapshotted | None = None
+        """The files before the run."""
+        self.claims: dict[str, Lane] = {}
+        self.forked_from = ""
+        self.inherited_steps = 0
         self.cost_usd = 0.0
         self.unconfirmed_usd = 0.0
         self.reserved: dict[int, records.CallReserved] = {}
@@ -98,6 +102,8 @@ class RunState:
             self.unconfirmed_usd += call.usd
             self._charge(call.lane, call.usd)
         self.reserved = {}
+        for lane in self.lanes.values():
+            lane.streaks, lane.stuck_at = {}, ""
 
     def _run_stopped(self, record: records.RunStopped) -> None:
         self.status, self.stop = record.status, record
@@ -131,6 +137,7 @@ class RunState:
         visit = self._visit(record.lane)
         self._close_question(lane := self.lanes[record.lane])
         lane.finish(visit, record.outcome)
+        lane.unsnapped_step = visit.step if record.touched else lane.unsnapped_step
         if lane.children and (visit.start.kind != "fork" or record.outcome.status != "success"):
             lane.keep(list(lane.children.values()))  # It was cut short, but the goal gates on its lanes still count.
             self._drop_children(lane)
@@ -140,10 +147,27 @@ class RunState:
 
     def _snapshotted(self, record: records.Snapshotted) -> None:
         lane = self.lanes[record.lane]
-        lane.tree = record.tree
-        if lane.visit:
-            lane.visit.tree = record.tree
-        self.first_tree = self.first_tree or record.tree
+        lane.tree, lane.commit = record.tree, record.commit
+        if record.step >= lane.unsnapped_step:
+            lane.unsnapped_step = 0
+        for visit in lane.recent:
+            if visit.step >= record.step and visit.start.lane == lane.id:
+                visit.tree = record.tree
+        self.first = self.first or record
+
+    def _claimed(self, record: records.Claimed) -> None:
+        self.claims[record.path] = self.lanes[record.lane]
+
+    def _command_started(self, record: records.CommandStarted) -> None:
+        visit = self._visit(record.lane)
+        visit.command_started, visit.question, visit.answer = True, None, None
+
+    def _forked(self, record: records.Forked) -> None:
+        self.forked_from, self.inherited_steps = record.run, self.steps
+        # A conversation names the old run's folder, so the new run is briefed instead of continuing it.
+        self.main.transcripts, self.main.streaks, self.main.stuck_at = {}, {}, ""
+        for visit in self.main.recent:
+            visit.thread = ""
 
     def _included(self, record: records.Included) -> None:
         self.included[record.source] = record

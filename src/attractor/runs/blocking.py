@@ -1,4 +1,4 @@
-"""`run`, `resume` and `answer` for programs that are not async. They take what `Runner` and its methods take."""
+"""The ways to take a run, for programs that are not async. They take what `Runner` and its methods take."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -23,6 +23,11 @@ def resume(run_id: str, **options: Any) -> Report:
 def answer(run_id: str, text: str, **options: Any) -> Report:
     """Answer a run's open question, and carry the run on unless another process has it."""
     return _wait(Runner.answer, run_id, options | {"text": text})
+
+
+def fork(run_id: str, stage: str, **options: Any) -> Report:
+    """Start a new run from just before a stage of this one."""
+    return _wait(Runner.fork, run_id, options | {"stage": stage})
 
 
 def _wait(method: Callable[..., Awaitable[Report]], subject: object, options: dict[str, Any]) -> Report:

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
-from attractor.engine import mail
+from attractor.engine import isolation, mail
 from attractor.engine.run import Pause, Run, Unanswered
 from attractor.engine.walker import walk
+from attractor.errors import AttractorError
 from attractor.journal.folder import RunFolder
-from attractor.journal.records import RunStarted, RunStopped, Settings
-from attractor.workspace.git import GitError, changed_files
+from attractor.journal.records import ENDINGS, RunStarted, RunStopped, Settings
+from attractor.runs import own_worktree
+from attractor.workspace.git import changed_files
 
 INBOX_SECONDS = 0.2
 
@@ -31,12 +33,11 @@ async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
         try:
             run.journal.commit()
         finally:
-            await run.services.places.close()
+            await run.services.places.leave()
         await _conclude(run, stop, folder)
 
 
 async def _walk(run: Run) -> RunStopped:
-    await run.services.places.snapshot(run, run.state.main)
     while True:
         try:
             end = await walk(run, run.state.main)
@@ -50,14 +51,12 @@ async def _walk(run: Run) -> RunStopped:
 
 
 async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
-    state, places = run.state, run.services.places
-    await places.snapshot(run, state.main)
-    if state.first_tree:
-        stop.files_changed = await places.changed_files(run, state.main)
     try:
-        stop.remarks = list(_remarks(run)) if stop.status == "completed" else []
-    except GitError as error:
-        run.warn(f"the changed files are not known: {error}")
+        await _account_for_files(run, stop)
+    except (AttractorError, OSError) as error:
+        run.warn(f"the run's files could not be put in order: {error}")
+    finally:
+        await run.services.places.leave()
     run.record(stop)
     if run.cancel_letter is not None and stop.status != "interrupted":
         run.journal.consume(run.cancel_letter)
@@ -67,6 +66,20 @@ async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
     except OSError as error:
         run.warn(f"the run folder is incomplete: {error}")
         run.journal.commit()
+
+
+async def _account_for_files(run: Run, stop: RunStopped) -> None:
+    state, places = run.state, run.services.places
+    if stop.status in ENDINGS:
+        for lane in list(state.main.children.values()):
+            await isolation.retire(run, lane)
+    await places.snapshot(run, state.main)
+    if state.first:
+        stop.files_changed = await places.changed_files(run, state.main)
+    if stop.status == "completed":
+        stop.remarks = list(_remarks(run))
+    if stop.status in ENDINGS and state.created.origin:
+        stop.branch = await asyncio.to_thread(own_worktree.leave_branch, state)
 
 
 def _remarks(run: Run) -> Iterator[str]:

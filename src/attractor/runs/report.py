@@ -43,6 +43,9 @@ class Report(Struct, kw_only=True):
     warnings: list[str]
     scripted: bool
     next_command: str | None
+    branch: str | None
+    """The branch to review, once a run in a worktree of its own has ended."""
+    forked_from: str | None
     workdir: str
     folder: str
     context: dict[str, Any]
@@ -75,6 +78,8 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
         warnings=[*state.warnings, *stop.remarks],
         scripted=bool(state.settings.script),
         next_command=_next_command(state, status, stop),
+        branch=stop.branch or None,
+        forked_from=state.forked_from or None,
         workdir=created.workdir,
         folder=str(folder),
         context=outline(main.context, folder),

@@ -1,10 +1,12 @@
 """The runner starts and resumes runs."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from attractor.engine.handlers.registry import BackendFunction, CustomHandler
 from attractor.engine.interviewers import Interviewer
@@ -16,18 +18,24 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Answer
-from attractor.journal.records import ENDINGS, Settings, Warned
+from attractor.journal.records import ENDINGS, Record, RunCreated, Settings, Warned
 from attractor.journal.state import RunState
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
-from attractor.runs import services, settings
+from attractor.runs import forking, own_worktree, services, settings
 from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions
 from attractor.runs.locks import Busy
+from attractor.runs.notify import StopHook
 from attractor.runs.report import Report, report_of
 from attractor.runs.settings import Changes, Options
+from attractor.runs.traces import Traces
+from attractor.workspace.worktrees import remove_all
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 Observer = Callable[[Run], None]
 """Called as this process takes a run, to add listeners to its journal."""
@@ -47,6 +55,7 @@ class Runner:
         rules: Sequence[Rule] = (),
         interviewer: Interviewer | None = None,
         observers: Sequence[Observer] = (),
+        tracer_provider: "TracerProvider | None" = None,
     ) -> None:
         self.home = Home(home)
         self.extensions = Extensions(
@@ -55,6 +64,7 @@ class Runner:
         self.interviewer = interviewer
         self.observers = observers
         self._given_client = client
+        self._traces = Traces(tracer_provider)
 
     @cached_property
     def client(self) -> Client:
@@ -67,6 +77,7 @@ class Runner:
         if self._given_client is None and "client" in self.__dict__:
             await self.client.close()
         self.home.close()
+        await self._traces.close()
 
     def validate(self, file: str | Path) -> list[Diagnostic]:
         return self.extensions.loader().check(str(file))
@@ -80,11 +91,13 @@ class Runner:
         variables: Mapping[str, object] | None = None,
         run_id: str | None = None,
         files: Mapping[str, str] | None = None,
+        worktree: bool = False,
         **options: Unpack[Options],
     ) -> Report:
         """Run a pipeline until it ends or pauses. `AttractorError` means that it was refused, and nothing ran.
 
         With `files`, the pipeline and all that it includes are taken from there, by path, and not from the disk.
+        With `worktree`, the run works on a copy of the workdir's files, and leaves a branch to review.
         """
         home, run = self.home, self.home.new_id(run_id)
         created, loaded, warnings = create(
@@ -97,29 +110,68 @@ class Runner:
             given_files=files,
             options=options,
         )
-        journal = Journal.create(home.store, created)
-        given = self._services(journal.state, created.settings, loaded)
-        with home.own(home.new_id(run)), home.occupy(created.workdir, run):
+        async with self._hook(options) as hook:
+            with home.own(home.new_id(run)):
+                if worktree:
+                    await asyncio.to_thread(own_worktree.move_in, created, home.private(run))
+                return await self._begin(created, loaded, map(Warned, warnings), hook)
+
+    async def fork(
+        self,
+        run_id: str,
+        stage: str,
+        *,
+        pipeline: str | Path | None = None,
+        new_id: str | None = None,
+        **changes: Unpack[Changes],
+    ) -> Report:
+        """Start a new run, in a worktree of its own, from just before a stage of this one. It pays only from there."""
+        home, run = self.home, self.home.new_id(new_id)
+        state = read_state(home.store, home.find(run_id))
+        moment = forking.moment_before(home.store, state, stage)
+        created, loaded, warnings = forking.create(run, state, moment, pipeline, self.extensions, changes)
+        opening = [*forking.opening(moment, loaded[created.file], edited=bool(pipeline)), *map(Warned, warnings)]
+        async with self._hook(changes) as hook:
+            with home.own(home.new_id(run)):
+                await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
+                return await self._begin(created, loaded, opening, hook)
+
+    async def _begin(
+        self, created: RunCreated, loaded: Mapping[str, Pipeline], opening: Iterable[Record], hook: StopHook
+    ) -> Report:
+        journal = Journal.create(self.home.store, created)
+        with ExitStack() as refused:
+            if created.origin:
+                refused.callback(self._discard, created.id, created.origin.workdir)
+            given = self._services(journal.state, created.settings, loaded)
             if created.settings.logs_dir:
                 make_logs_dir(Path(created.settings.logs_dir))
-            for warning in warnings:
-                journal.append(Warned(warning))
-            return await self._drive(journal, created.settings, given)
+            refused.pop_all()
+        with self.home.occupy(created.workdir, created.id):
+            for record in opening:
+                journal.append(record)
+            return await self._drive(journal, created.settings, given, hook)
+
+    def _discard(self, run: str, workdir: str) -> None:
+        """Leave nothing of a run that was refused."""
+        remove_all(Path(workdir), run, private := self.home.private(run))
+        shutil.rmtree(private.parent, ignore_errors=True)
 
     async def resume(self, run_id: str, **changes: Unpack[Changes]) -> Report:
         """Carry a run on from where it stopped. One that has ended is only reported."""
         home, run = self.home, self.home.find(run_id)
-        with home.own(run):
-            state = read_state(home.store, run)
-            if state.status in ENDINGS:
-                (folder := RunFolder(home.folder(state), state)).write()
-                return report_of(state, folder.path, owned=False)
-            if not Path(state.created.workdir).is_dir():
-                raise AttractorError(f"the run's workdir, {state.created.workdir}, is gone; put it back to resume")
-            chosen = settings.changed(state.settings, changes)
-            given = self._services(state, chosen, {})
-            with home.occupy(state.created.workdir, run):
-                return await self._drive(Journal(home.store, state), chosen, given)
+        async with self._hook(changes) as hook:
+            with home.own(run):
+                state = read_state(home.store, run)
+                if state.status in ENDINGS:
+                    (folder := RunFolder(home.folder(state), state)).write()
+                    return report_of(state, folder.path, owned=False)
+                if not Path(workdir := (state.created.origin or state.created).workdir).is_dir():
+                    raise AttractorError(f"the run's workdir, {workdir}, is gone; put it back to resume")
+                chosen = settings.changed(state.settings, changes)
+                given = self._services(state, chosen, {})
+                with home.occupy(state.created.workdir, run):
+                    return await self._drive(Journal(home.store, state), chosen, given, hook)
 
     async def answer(self, run_id: str, text: str, question: str | None = None) -> Report:
         """Answer a run's open question. If no process has the run, this one carries it on."""
@@ -136,13 +188,21 @@ class Runner:
             await asyncio.sleep(0.05)
         return home.report(run)
 
+    def _hook(self, options: Changes) -> StopHook:
+        return StopHook(*settings.on_stop(options), self.home, lambda: self.client.keys.values())
+
     def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
         private = self.home.private(state.created.id)
         return services.assemble(state, chosen, private, self.extensions, self.client, self.interviewer, loaded)
 
-    async def _drive(self, journal: Journal, chosen: Settings, given: Services) -> Report:
+    async def _drive(self, journal: Journal, chosen: Settings, given: Services, hook: StopHook) -> Report:
         run, folder = Run(journal, given), self.home.folder(journal.state)
         given.places.private.mkdir(parents=True, exist_ok=True)
+        if journal.state.created.origin:
+            await asyncio.to_thread(own_worktree.make, journal.state, given.places.private)
+            journal.commit()  # What a fork inherits is not news.
+        hook.watch(journal)
+        self._traces.watch(journal)
         for observe in self.observers:
             observe(run)
         await drive(run, chosen, RunFolder(folder, run.state))

@@ -1,6 +1,5 @@
 """Chooses what a run works with, and refuses the run if it would lack something."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from attractor.runs.backends import Backends
 from attractor.runs.loading import Extensions
 from attractor.runs.plugins import installed
 from attractor.workspace import confinement
-from attractor.workspace.secrets import Secrets
 
 
 def assemble(
@@ -31,7 +29,7 @@ def assemble(
     interviewer: Interviewer | None,
     loaded: Mapping[str, Pipeline],
 ) -> Services:
-    created, secrets = state.created, Secrets(os.environ, client.keys)
+    created, keys = state.created, client.keys
     if settings.script:
         client = ScriptedClient(Script.parse(settings.script, "the script"))
     backends = Backends(settings, client, created.inputs, installed("backends") | dict(extensions.backends))
@@ -55,8 +53,6 @@ def assemble(
         handlers=handlers,
         backend_for=backends.for_stage,
         client=client,
-        places=Places(
-            private, lambda root, scratch: confinement.open_workspace(root, scratch, secrets, settings.confinement)
-        ),
+        places=Places(private, created, settings.confinement, keys),
         interviewer=AutoApproveInterviewer(interviewer) if settings.auto_approve else interviewer,
     )

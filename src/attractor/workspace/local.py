@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -60,6 +60,8 @@ class Workspace:
         """Where relative paths and commands start."""
         self.secrets = secrets or Secrets(os.environ)
         self.processes = Processes()
+        self.before_write: Callable[[Path], None] | None = None
+        """Shown each file that a file tool is about to change. It may raise."""
         self._shared = _Shared(scratch and scratch.resolve())
 
     @property
@@ -96,6 +98,8 @@ class Workspace:
             raise WorkspaceError(f"{path} is outside the working directory, {self.root}")
         if ".git" in (part.lower() for part in real.relative_to(root).parts):
             raise WorkspaceError(f"{path} is inside .git, which file tools leave alone; use git commands")
+        if writing and self.before_write:
+            self.before_write(real)
         return real
 
     def existing_file(self, path: str | Path) -> Path:
@@ -133,7 +137,7 @@ class Workspace:
 
     def remove(self, path: str | Path) -> None:
         """Delete a file. A link goes itself, and what it points to stays."""
-        entry = self.resolve(Path(path).parent, writing=True) / Path(path).name
+        entry = self.resolve(Path(path).parent) / Path(path).name
         if not entry.is_symlink() and (entry := self.resolve(path, writing=True)).is_dir():
             raise WorkspaceError(f"{path} is a folder, not a file")
         if entry.name.lower() == ".git":

@@ -2,11 +2,14 @@
 
 from typing import Any, cast
 
+import msgspec
 from msgspec.structs import replace
 
+from attractor.engine import isolation
 from attractor.engine.handlers.llm import converse
 from attractor.engine.handlers.simple import carry
 from attractor.engine.lanes import walk_lanes
+from attractor.engine.merge import merge_branches
 from attractor.engine.run import StageFailure, Step
 from attractor.graph.answers import answers_of
 from attractor.graph.branches import branch_edges
@@ -18,6 +21,7 @@ from attractor.journal.records import Joined, LaneOpened, Outcome
 
 MAX_ITEMS = 10_000
 MAX_NESTING = 50
+_DIFF_CHARACTERS = 20_000
 
 Result = dict[str, Any]
 
@@ -28,9 +32,15 @@ async def fork_stage(step: Step) -> Outcome:
     if join is None or sum(1 for _ in lane.lineage()) > MAX_NESTING:
         raise StageFailure("its branches never meet" if join is None else f"forks are nested over {MAX_NESTING} deep")
     openings = _openings(step)
+    await isolation.isolate(step, openings)
     first_success = "first_success" in (fork.join_policy, join.join_policy)
     await walk_lanes(step.run, openings, limit=fork.max_parallel, until_one_completes=first_success)
     results = [_result(opening, lane.children.get(opening.lane)) for opening in openings]
+    for result, opening in zip(results, openings, strict=True):
+        if opening.base and (branch := lane.children.get(opening.lane)):
+            await isolation.retire(step.run, branch)  # Those that lost the race are still there.
+            if join.prompt:
+                result["changes"] = await isolation.changes(step.run, branch, _DIFF_CHARACTERS // len(openings))
     outcome = Outcome(context_updates={"parallel.results": results})
     if join.kind == "join" and join.id != lane.opened.until:
         return outcome
@@ -119,9 +129,14 @@ async def _judge(step: Step, fork: Stage, join: Stage, results: list[Result]) ->
     passed = [result for result in results if result["outcome"] in ("success", "partial_success")]
     failed = [result for result in results if result["outcome"] == "fail"]
     best = min(results, key=_rank, default={"id": "", "outcome": "", "output": ""})
-    if failed and not (passed and (one_wins or fork.allow_partial or join.allow_partial)):
-        reasons = "\n".join(f"branch {result['id']}: {result['error']}" for result in failed[:10])
-        outcome = Outcome("fail", failure_reason=f"{len(failed)} of {len(results)} branches failed\n{reasons}")
+    branches = [lane for lane in step.lane.children.values() if lane.opened.edge is not None]
+    holds = not failed or bool(passed and (one_wins or fork.allow_partial or join.allow_partial))
+    # A model that is to pick a winner looks before the merge. Otherwise it looks at what was merged.
+    conflict = "" if one_wins else await merge_branches(step, branches, with_agent=holds)
+    if conflict or not holds:
+        reasons = [f"branch {result['id']}: {result['error']}" for result in failed[:10]]
+        count = [f"{len(failed)} of {len(results)} branches failed"] * bool(failed)
+        outcome = Outcome("fail", failure_reason="\n".join([*count, *reasons, conflict]).strip())
     elif join.prompt and step.stage.kind == "join" and passed:
         outcome = await _ask_for_the_best(step, [result["id"] for result in passed], one_wins)
         best = next((result for result in passed if result["id"] == outcome.preferred_label), best)
@@ -129,10 +144,11 @@ async def _judge(step: Step, fork: Stage, join: Stage, results: list[Result]) ->
         outcome = Outcome(output=best["output"])
     if failed and not one_wins and outcome.status == "success":
         outcome = replace(outcome, status="partial_success", notes=f"{len(failed)} of {len(results)} branches failed")
-    lanes = step.lane.children.values()
-    chosen = one_wins and not is_failure(outcome.status)
-    kept = [lane for lane in lanes if not chosen or lane.opened.name == best["id"]]
-    step.run.record(Joined([lane.id for lane in kept], lane=step.lane.id))
+    if one_wins and not is_failure(outcome.status):
+        branches = [lane for lane in branches if lane.opened.name == best["id"]]
+        if conflict := await merge_branches(step, branches, with_agent=True):
+            outcome = Outcome("fail", failure_reason=conflict)
+    step.run.record(Joined([lane.id for lane in branches], lane=step.lane.id))
     values = {"parallel.fan_in.best_id": best["id"], "parallel.fan_in.best_outcome": best["outcome"]}
     return replace(outcome, context_updates=outcome.context_updates | values)
 
@@ -144,4 +160,7 @@ async def _ask_for_the_best(step: Step, candidates: list[str], one_wins: bool) -
         answers = replace(
             answers, labels=tuple(candidates), needs_label=must, needs_verdict=answers.needs_verdict or must
         )
-    return await converse(step, answers, "For `label`, name the best of the branches.")
+    if "pick" not in step.visit.notes:  # The merge that follows may be interrupted, and the pick must stand.
+        picked = await converse(step, answers, "For `label`, name the best of the branches.")
+        step.note("pick", msgspec.to_builtins(picked))
+    return msgspec.convert(step.visit.notes["pick"], Outcome)

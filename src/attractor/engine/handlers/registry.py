@@ -29,7 +29,7 @@ BackendFunction = Callable[[Task], Outcome | str | Awaitable[Outcome | str]]
 
 def custom(function: CustomHandler) -> Handler:
     async def handler(step: Step) -> Outcome:
-        await step.run.before_effect()
+        await step.before_effect()
         try:
             result = function(step)
             if result is not None and inspect.isawaitable(result):

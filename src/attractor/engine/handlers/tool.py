@@ -1,11 +1,13 @@
 """A tool stage runs a command, and its exit code is the verdict."""
 
+import asyncio
 import re
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from attractor.engine import structured
+from attractor.engine.asking import ask
 from attractor.engine.run import StageFailure, Step
 from attractor.engine.verdicts import Unclear, closing_object, read_status_file
 from attractor.graph.answers import answers_of
@@ -13,7 +15,9 @@ from attractor.graph.dialects import lookup_in
 from attractor.graph.shell import bind
 from attractor.graph.variables import REFERENCE, as_text, resolve
 from attractor.graph.words import is_failure
-from attractor.journal.records import Outcome
+from attractor.journal.questions import Option, Question
+from attractor.journal.records import CommandStarted, Outcome
+from attractor.workspace.fingerprint import fingerprint
 
 DEFAULT_TIMEOUT = 3600
 
@@ -24,7 +28,9 @@ async def tool_stage(step: Step) -> Outcome:
     variables |= {"ATTRACTOR_RUN_ID": step.run.state.created.id, "ATTRACTOR_STAGE": stage.id}
     variables |= {re.sub(r"\W", "_", name): as_text(step.lookup(name)) for name in stage.tool_env}
     timeout = stage.timeout or DEFAULT_TIMEOUT
-    await step.run.before_effect()
+    if step.visit.command_started and (decided := await _ask_what_happened(step)):
+        return decided
+    await step.before_effect(None if stage.idempotent else CommandStarted(lane=step.lane.id))
     result = await step.workspace.run(command, timeout=timeout, env=variables, pass_env=stage.pass_env)
     outcome = Outcome()
     if result.exit_code != 0:
@@ -37,7 +43,26 @@ async def tool_stage(step: Step) -> Outcome:
     output, errors = result.stdout.strip(), result.stderr.strip()
     if (stage.parse_json or stage.schema is not None) and not is_failure(outcome.status):
         outcome = _with_data(step, outcome, output)
+    if is_failure(outcome.status) and not step.lane.tree:
+        outcome = replace(outcome, files=await asyncio.to_thread(fingerprint, step.workspace.root))
     return replace(outcome, output=output, stderr=errors, exit_code=result.exit_code, explicit=False)
+
+
+async def _ask_what_happened(step: Step) -> Outcome | None:
+    """The command was cut short, and is not safe to repeat. None means that a person wants it run again."""
+
+    async def question(id: str) -> Question:
+        text = f"`{step.stage.id}` was interrupted, and is not idempotent. What should happen?"
+        options = [Option("A", "Again"), Option("S", "Succeeded"), Option("F", "Failed")]
+        shown, failure = f"$ {step.stage.tool_command}", "the command was interrupted"
+        return Question(id=id, stage=step.visit.name, text=text, options=options, last_output=shown, failure=failure)
+
+    option, feedback = await ask(step, question)
+    if option is None or option.key == "A":
+        return None
+    if option.key == "S":
+        return Outcome(notes="it was interrupted, and a person said that it had succeeded", output=feedback)
+    return Outcome("fail", failure_reason="it was interrupted, and a person said that it had failed", explicit=True)
 
 
 def _with_data(step: Step, outcome: Outcome, output: str) -> Outcome:
