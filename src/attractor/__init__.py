@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from attractor.graph.source import Diagnostic as Diagnostic, PipelineError as PipelineError
     from attractor.journal.questions import Question as Question
     from attractor.journal.records import Outcome as Outcome
-    from attractor.runs.blocking import answer as answer, resume as resume, run as run
+    from attractor.runs.blocking import answer as answer, fork as fork, resume as resume, run as run
     from attractor.runs.dry_run import dry_run as dry_run
     from attractor.runs.loading import validate as validate
+    from attractor.runs.manage import Manager as Manager
     from attractor.runs.report import Report as Report
     from attractor.runs.runner import Runner as Runner
 
@@ -36,12 +37,13 @@ __getattr__ = lazy.exports(
         ".errors": "AttractorError",
         ".graph.source": "Diagnostic PipelineError",
         ".journal.records": "Outcome",
-        ".runs.blocking": "answer resume run",
+        ".runs.blocking": "answer fork resume run",
         ".engine.backend": "Task",
         ".engine.interviewers": "AutoApproveInterviewer CallbackInterviewer QueueInterviewer RecordingInterviewer",
         ".journal.questions": "Question",
         ".runs.dry_run": "dry_run",
         ".runs.loading": "validate",
+        ".runs.manage": "Manager",
         ".runs.report": "Report",
         ".runs.runner": "Runner",
     },

@@ -1,13 +1,14 @@
 """A run's records as lines for a person."""
 
+import time
 from collections.abc import Iterator
 
 from attractor.cli.output import money, one_line, span
 from attractor.graph.variables import as_text
 from attractor.graph.words import is_failure
 from attractor.journal import records
-from attractor.llm.messages import ToolCall
-from attractor.llm.transcript import Compacted, Entry, Replied, ToolFinished, ToolStarted, UserInput
+from attractor.llm.messages import Thinking, ToolCall
+from attractor.llm.transcript import Compacted, Dismissed, Entry, Opened, Replied, ToolFinished, ToolStarted, UserInput
 
 Line = tuple[str, str | None]
 """Text and its colour."""
@@ -87,6 +88,74 @@ class Narrator:
                 pass
 
 
+class Chronicler(Narrator):
+    """Tells a run with the time of each event, and with nothing cut short."""
+
+    def __init__(self) -> None:
+        super().__init__(verbose=True)
+        self.is_running = False
+
+    def lines(self, record: records.Record) -> Iterator[Line]:
+        for text, colour in self._untimed(record):
+            if text:
+                stamp = time.strftime("%H:%M:%S ", time.localtime(record.at))
+                yield stamp + text.replace("\n", "\n" + " " * len(stamp)), colour
+
+    def _untimed(self, record: records.Record) -> Iterator[Line]:
+        margin = f"  {lane}  " if (lane := getattr(record, "lane", "")) else "  "
+        match record:
+            case records.RunCreated():
+                yield f"{record.name}: run {record.id} in {record.workdir}", None
+            case records.RunStarted():
+                self.is_running = True
+                yield f"started on {time.strftime('%Y-%m-%d', time.localtime(record.at))}", "dim"
+            case records.Forked():
+                yield f"forked here from the run {record.run}", None
+            case records.RunStopped():
+                self.is_running = False
+                yield ": ".join(filter(None, (record.status.upper(), record.error))), None
+            case records.Asked(question):
+                choices = (f"[{option.key}] {option.label}" for option in question.options)
+                yield _block("\n".join([question.text, *choices]), margin + "? "), "cyan"
+            case records.Answered():
+                yield _block(f"answer ({record.by}): {record.text}", margin), "cyan"
+            case records.SteeringQueued():
+                yield _block(f"steering queued: {record.text}", margin), "cyan"
+            case records.Turn():
+                yield from _whole_entry(record.entry, margin + f"({record.session}) " * ("/" in record.session))
+            case records.StageFinished(_, outcome) if not outcome.carried_from:
+                if (activity := self.lanes.get(record.lane)) and activity.start.kind != "llm":
+                    yield _block("\n".join(filter(None, (outcome.output, outcome.stderr))), margin), "dim"
+                yield from super().lines(record)
+            case _:
+                yield from super().lines(record)
+
+
+def _whole_entry(entry: Entry, margin: str) -> Iterator[Line]:
+    match entry:
+        case Opened():
+            yield _block(entry.system, margin + "system: "), "dim"
+        case UserInput():
+            yield _block(entry.text, margin + "> "), "cyan"
+        case Replied(response):
+            for part in response.message.content:
+                if isinstance(part, Thinking) and not part.redacted:
+                    yield _block(part.text, margin + "thinking: "), "dim"
+            yield _block(response.text, margin), None
+            for call in response.tool_calls:
+                given = call.raw_arguments or "\n".join(f"{k}: {as_text(v)}" for k, v in call.arguments.items())
+                yield f"{margin}→ {call.name}\n{_block(given, margin + '    ')}".rstrip(), "blue"
+        case ToolFinished(result):
+            heading = f"{margin}← {result.name}" + " failed" * result.is_error
+            yield f"{heading}\n{_block(result.content, margin + '    ')}".rstrip(), "red" if result.is_error else "dim"
+        case Compacted():
+            yield _block(f"the conversation was compacted to:\n{entry.text}", margin), "dim"
+        case Dismissed():
+            yield _block(f"dismissed: {entry.reason}", margin), "dim"
+        case _:
+            pass
+
+
 def _name(lane: str, stage: str) -> str:
     return f"{stage} [{lane}]" if lane else stage
 
@@ -101,4 +170,4 @@ def _finished(record: records.StageFinished, activity: Activity) -> Line:
 
 
 def _block(text: str, margin: str) -> str:
-    return "\n".join(margin + line for line in text.strip().splitlines())
+    return "\n".join(margin + line for line in text.strip("\n").rstrip().splitlines())

@@ -1,19 +1,19 @@
 """What a person is told when a run stops."""
 
-import shlex
 import shutil
 import sys
 from textwrap import fill, indent
 
 from attractor.cli.output import count, money, one_line, say, say_json, span, table
 from attractor.journal.questions import Question
+from attractor.journal.state import Tally
+from attractor.runs.history import cache_hit_rate
 from attractor.runs.report import Report
 
 _COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
 _MOST_LISTED = 20
 _MOST_IN_PATH = 40
 _TAIL_LINES = 15
-_QUESTION_LINES = 200
 _MARGIN = 11
 
 
@@ -23,7 +23,7 @@ def print_answer(report: Report) -> None:
     print_report(report, as_json=False, err=True)
 
 
-def print_report(report: Report, as_json: bool, err: bool = False) -> None:
+def print_report(report: Report, as_json: bool, err: bool = False, *, in_full: bool = False) -> None:
     if as_json:
         say_json(report)
         return
@@ -32,12 +32,12 @@ def print_report(report: Report, as_json: bool, err: bool = False) -> None:
     )
     facts = f"{count(report.steps, 'step')}, {span(report.duration)}, {cost}"
     say(f"{report.status.upper()}  {report.name}  ({facts})", _COLOURS.get(report.status, "yellow"), err=err)
-    for title, text in _sections(report):
+    for title, text in _sections(report, in_full):
         if text:
             say(f"{title:<{_MARGIN}}{indent(text, ' ' * _MARGIN).lstrip()}", err=err)
 
 
-def _sections(report: Report) -> list[tuple[str, str]]:
+def _sections(report: Report, in_full: bool) -> list[tuple[str, str]]:
     failed = report.status == "failed"
     files = report.files_changed
     unconfirmed = f"up to {money(report.unconfirmed_usd)} more, for calls that never reported back"
@@ -48,9 +48,10 @@ def _sections(report: Report) -> list[tuple[str, str]]:
         ("At", report.current_node or "" if report.status in ("running", "paused", "interrupted") else ""),
         ("Question", "\n\n".join(map(describe_question, report.questions[:_MOST_LISTED]))),
         ("Unresolved", ", ".join(report.unresolved)),
-        ("Cost", "" if report.scripted else _costs(report)),
+        *([] if report.scripted else _accounts(report) if in_full else [("Cost", _costs(report))]),
         ("Also", unconfirmed if report.unconfirmed_usd else ""),
         ("Files", "" if files is None else _listed(files) or "none changed"),
+        ("Branch", report.branch or ""),
         ("Warnings", _fitted(_listed(report.warnings))),
         ("Run", f"{report.id}  (prompts and replies: {report.folder})"),
         ("Next", report.next_command or _suggestion(report)),
@@ -59,7 +60,7 @@ def _sections(report: Report) -> list[tuple[str, str]]:
 
 def describe_question(question: Question) -> str:
     """What is being approved, the question, and how to answer it."""
-    lines = [indent(_tail(question.last_output, _QUESTION_LINES), "│ ", lambda _: True)] * bool(question.last_output)
+    lines = [f"│ {line}" for line in _fitted(question.last_output, margin=_MARGIN + 2).splitlines()]
     if files := question.files_changed:
         lines.append(f"Files changed: {', '.join(files[:_MOST_LISTED])}" + ", ..." * (len(files) > _MOST_LISTED))
     lines += [f"This follows a failure: {question.failure}"] * bool(question.failure)
@@ -68,18 +69,18 @@ def describe_question(question: Question) -> str:
     return "\n".join(lines)
 
 
-def _fitted(prose: str) -> str:
+def _fitted(prose: str, margin: int = _MARGIN) -> str:
     """On a terminal, long lines break between words and keep to the margin."""
     if not sys.stdout.isatty():
         return prose
-    width = max(20, shutil.get_terminal_size().columns - _MARGIN)
+    width = max(20, shutil.get_terminal_size().columns - margin)
     return "\n".join(fill(line, width, break_long_words=False, break_on_hyphens=False) for line in prose.splitlines())
 
 
 def _suggestion(report: Report) -> str:
-    if report.files_changed:
-        return f"git -C {shlex.quote(report.workdir)} status"
-    return f"attractor show {report.id} --json"
+    if report.status == "running":
+        return f"attractor logs {report.id} -f"
+    return f"attractor {'diff' if report.files_changed else 'logs'} {report.id}"
 
 
 def _path(stages: list[str]) -> str:
@@ -90,7 +91,6 @@ def _path(stages: list[str]) -> str:
 
 
 def _costs(report: Report) -> str:
-    spenders = sorted((item for item in report.stages.items() if item[1].calls), key=lambda item: -item[1].cost_usd)
     rows = [
         (
             name,
@@ -99,9 +99,33 @@ def _costs(report: Report) -> str:
             count(tally.usage.total_tokens, "token"),
             span(tally.seconds),
         )
-        for name, tally in spenders
+        for name, tally in _dearest_first(report.stages)
     ]
     return _listed(table(rows).splitlines())
+
+
+def _dearest_first(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
+    return sorted((item for item in tallies.items() if item[1].calls), key=lambda item: -item[1].cost_usd)
+
+
+def _accounts(report: Report) -> list[tuple[str, str]]:
+    if not (stages := _dearest_first(report.stages)):
+        return []
+    rows: list[tuple[str, ...]] = [("name", "cost", "calls", "tokens in", "tokens out", "cached", "time")]
+    rows += [(*_account(name, tally), span(tally.seconds)) for name, tally in stages]
+    rows += [(*_account(name, tally), "") for name, tally in _dearest_first(report.models)]
+    heading, *lines = table(rows).splitlines()
+    return [
+        ("Cost", heading),
+        ("Stages", "\n".join(lines[: len(stages)])),
+        ("Models", "\n".join(lines[len(stages) :])),
+        ("Cache", f"{cache_hit_rate(report.models.values()):.0%} of input tokens were read from the cache"),
+    ]
+
+
+def _account(name: str, tally: Tally) -> tuple[str, ...]:
+    numbers = (tally.calls, tally.usage.input_tokens, tally.usage.output_tokens)
+    return one_line(name, 60), money(tally.cost_usd), *(f"{n:,}" for n in numbers), f"{cache_hit_rate([tally]):.0%}"
 
 
 def _listed(lines: list[str]) -> str:

@@ -11,8 +11,9 @@ from pathlib import Path
 from attractor.config import state_home
 from attractor.errors import AttractorError
 from attractor.journal.questions import Question
+from attractor.journal.records import RunCreated
 from attractor.journal.state import RunState
-from attractor.journal.store import Store
+from attractor.journal.store import Store, StoreError
 from attractor.journal.writer import read_state
 from attractor.runs import locks
 from attractor.runs.report import Report, report_of
@@ -57,6 +58,8 @@ class Home:
 
     def find(self, name: str) -> str:
         """The id of the run that has this id, or the only one that begins with it, or is the `last`."""
+        if not name.isascii():
+            raise UnknownRun(f"there is no run {name!r} in {self.path}")
         if self.store.has(name):
             return name
         found = self.store.listings(limit=1) if name == "last" else self.store.listings(prefix=name or " ", limit=5)
@@ -65,6 +68,11 @@ class Home:
         if not found:
             raise UnknownRun(f"there is no run {name} in {self.path}")
         return found[0].id
+
+    def created(self, run: str) -> RunCreated:
+        if not isinstance(first := next(self.store.records(run), None), RunCreated):
+            raise StoreError(f"run {run} in {self.store.path} has no records")
+        return first
 
     def private(self, run: str) -> Path:
         """What the run keeps for itself, beside the files of its run folder."""
@@ -80,11 +88,21 @@ class Home:
         def refusal(other: str) -> str:
             return f"the run {other} is live in {workdir}; wait for it, or give this one its own files with --worktree"
 
-        name = hashlib.sha256(os.fsencode(workdir)).hexdigest()[:32]
-        return locks.hold(self.path / "locks" / f"workdir-{name}", run, refusal)
+        return locks.hold(self._workdir_lock(workdir), run, refusal)
+
+    def remove_workdir_lock(self, workdir: str) -> None:
+        """Only for a workdir that is no more. Two runs could otherwise hold one lock each."""
+        self._workdir_lock(workdir).unlink(missing_ok=True)
+
+    def _workdir_lock(self, workdir: str) -> Path:
+        return self.path / "locks" / f"workdir-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:32]}"
 
     def is_owned(self, run: str) -> bool:
         return locks.is_held(self._lock(run))
+
+    def remove_lock(self, run: str) -> None:
+        """Only for the owner of a run that is no more."""
+        self._lock(run).unlink(missing_ok=True)
 
     def _lock(self, run: str) -> Path:
         return self.path / "locks" / f"run-{run}"
