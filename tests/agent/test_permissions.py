@@ -141,3 +141,10 @@ def test_either_edit_tools_name_lets_any_model_edit(project, fake, monkeypatch, 
     fake.queue("Done.")
     project.run(f'work [prompt="Go", allowed_tools="{rule}"]\nstart -> work -> done', model=model)
     assert set(fake.requests[0].tools) - {"report_outcome"} == {offered}
+
+
+def test_a_misspelt_tool_is_warned_of(project):
+    report = project.run('a [prompt=A, allowed_tools="Raed,Grep,WebFetch"]; start -> a -> done', "[default]")
+    assert [warning for warning in report.warnings if "allowed_tools" in warning] == [
+        "`a`: allowed_tools names `Raed`, which is no tool, so it allows nothing"
+    ]

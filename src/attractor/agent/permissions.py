@@ -1,6 +1,7 @@
 """Which tools an agent may call, and which commands its shell may run."""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from attractor.agent.commands import ASSIGNMENT, Command, split
@@ -60,6 +61,17 @@ class Permissions:
             self._tools.add(tool_name(server, tool))
         else:
             self._tools.update(_MEANINGS.get(name, (name,)))
+
+    def unknown(self, tools: Collection[str]) -> list[str]:
+        """The names in the rules that are none of these tools, nor one of Claude Code's: most likely misspelt."""
+        known = {
+            *tools,
+            *_LACKING,
+            "TodoWrite",
+            "report_outcome",
+            *(name for group in _MEANINGS.values() for name in group),
+        }
+        return sorted(self._tools - known)
 
     def _allows_every_call(self, name: str) -> bool:
         return not self._text or name in self._tools or name.startswith(tuple(self._servers))

@@ -44,6 +44,7 @@ _SHARED = (
     ),
     click.option("--backend", metavar="B", help="What does LLM stages: auto, agent, claude, codex or gemini."),
     click.option("--auto-approve", is_flag=True, default=None, help="Approve at human gates, except after a failure."),
+    click.option("--on-stop", metavar="COMMAND", help="Run this when the run pauses or ends."),
     click.option("-v", "--verbose", is_flag=True, help="Also show prompts, replies and tool output."),
     json_option,
 )

@@ -7,8 +7,7 @@ from textwrap import fill, indent
 from attractor.cli.output import count, money, one_line, say, say_json, span, table
 from attractor.journal.questions import Question
 from attractor.journal.state import Tally
-from attractor.runs.history import cache_hit_rate
-from attractor.runs.report import Report
+from attractor.runs.report import Report, cache_hit_rate
 
 _COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
 _MOST_LISTED = 20

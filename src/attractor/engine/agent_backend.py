@@ -64,6 +64,8 @@ class AgentBackend(Struct, frozen=True):
                 recorder=task.conversation,
                 through=Meter(step),
             )
+            for name in session.dispatcher.permissions.unknown([tool.name for tool in tools]):
+                run.warn(f"`{step.stage.id}`: allowed_tools names `{name}`, which is no tool, so it allows nothing")
             session.listeners.append(pass_on_warnings)
             result = await _work(step, await stack.enter_async_context(session))
             if unheard := session.subagents.at_work():

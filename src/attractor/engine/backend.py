@@ -11,7 +11,7 @@ from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
 from attractor.journal.records import Outcome, Settings, Turn
 from attractor.llm import catalog
-from attractor.llm.transcript import Entry, Transcript
+from attractor.llm.transcript import Entry, Opened, Transcript
 
 
 class Reply(Struct, frozen=True):
@@ -31,7 +31,11 @@ class Conversation:
         self.transcript: Transcript = step.lane.transcript(session)
 
     def record(self, entry: Entry) -> None:
-        self.step.run.record(Turn(entry, self.session, lane=self.step.lane.id))
+        same = None
+        if isinstance(entry, Opened):  # Tools are most of an opening, and the same for most stages.
+            same = next((at for at, tools in self.step.run.state.tool_sets.items() if tools == entry.tools), None)
+            entry = entry if same is None else Opened(entry.system, [])
+        self.step.run.record(Turn(entry, self.session, same, lane=self.step.lane.id))
 
     async def commit(self, entry: Entry | None = None) -> None:
         await self.step.before_effect(entry and Turn(entry, self.session, lane=self.step.lane.id))

@@ -32,6 +32,7 @@ async def walk_lanes(
             await isolation.prepare(run, opening)
             run.record(opening)
         await walk(run, lanes[opening.lane])
+        await run.services.places.settled(lanes[opening.lane])
         await isolation.retire(run, lanes[opening.lane])
         return lanes[opening.lane]
 

@@ -98,6 +98,13 @@ class Forked(_Record):
     run: str
 
 
+class RunQueued(_Record):
+    """The run waits for a process of this queue, such as a server's, to take it."""
+
+    queue: str
+    settings: Settings
+
+
 class RunStarted(_Record):
     """A process has taken the run, for the first time or again."""
 
@@ -225,6 +232,8 @@ class Turn(_LaneRecord):
     entry: Entry
     session: str = ""
     """A thread's name begins with `@`, and outlives the stage. A subagent's holds a `/`."""
+    tools: int | None = None
+    """Of an `Opened` that is stored without its tools: the number of the earlier record that has the same."""
 
 
 class CallReserved(_LaneRecord):
@@ -246,6 +255,7 @@ class CallSettled(_LaneRecord):
 
 Record = (
     RunCreated
+    | RunQueued
     | RunStarted
     | RunStopped
     | Warned

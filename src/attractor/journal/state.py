@@ -10,8 +10,8 @@ from msgspec import Struct
 from attractor.journal import records
 from attractor.journal.lanes import Lane, Visit
 from attractor.journal.records import Record, RunCreated, Status
-from attractor.llm.calls import Usage
-from attractor.llm.transcript import UserInput
+from attractor.llm.calls import ToolDefinition, Usage
+from attractor.llm.transcript import Opened, UserInput
 
 _FILE_CLOCK_LAG = 0.004
 """The clock that stamps files is coarse, and runs behind by up to this many seconds."""
@@ -51,8 +51,10 @@ class RunState:
         """The last visit to each stage, on any lane."""
         self.first: records.Snapshotted | None = None
         """The files before the run."""
+        self.tool_sets: dict[int, list[ToolDefinition]] = {}
         self.claims: dict[str, Lane] = {}
         self.forked_from = ""
+        self.queue = ""
         self.inherited_steps = 0
         self.cost_usd = 0.0
         self.unconfirmed_usd = 0.0
@@ -92,6 +94,10 @@ class RunState:
     def _close_question(self, lane: Lane) -> None:
         if lane.visit and lane.visit.question:
             self.questions.pop(lane.visit.question.id, None)
+
+    def _run_queued(self, record: records.RunQueued) -> None:
+        self.status, self.stop, self.settings, self.queue = "pending", None, record.settings, record.queue
+        self.idle += record.at - self.updated
 
     def _run_started(self, record: records.RunStarted) -> None:
         self.status, self.stop, self.settings = "running", None, record.settings
@@ -204,6 +210,11 @@ class RunState:
 
     def _turn(self, record: records.Turn) -> None:
         entry = record.entry
+        if isinstance(entry, Opened):
+            if record.tools is None:
+                self.tool_sets[self.length] = entry.tools
+            else:
+                entry = Opened(entry.system, self.tool_sets[record.tools])
         lane = self.lanes[record.lane]
         lane.transcript(record.session).apply(entry)
         if isinstance(entry, UserInput) and entry.source == "task" and "/" not in record.session:

@@ -22,6 +22,7 @@ from attractor.runs.settings import Changes
 
 _NOT_INHERITED = (
     records.RunCreated,
+    records.RunQueued,
     records.RunStarted,
     records.RunStopped,
     records.CallReserved,

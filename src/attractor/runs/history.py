@@ -3,7 +3,7 @@
 import asyncio
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,6 @@ from msgspec import Struct
 from attractor.errors import AttractorError
 from attractor.graph.source import did_you_mean
 from attractor.journal.records import Joined, LaneOpened, Record, RunCreated, Snapshotted, StageFinished, StageStarted
-from attractor.journal.state import Tally
 from attractor.runs.home import Home
 from attractor.workspace.git import GitError, git, repository_root
 
@@ -218,9 +217,3 @@ def repository_folder(created: RunCreated) -> Path:
 def json_line(number: int, record: Record) -> str:
     """A record as one line of JSON, with its number as `seq`."""
     return f'{{"seq":{number},' + _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", _encode(record).decode()[1:])
-
-
-def cache_hit_rate(tallies: Iterable[Tally]) -> float:
-    """The share of input tokens that were read from a provider's cache."""
-    usages = [tally.usage for tally in tallies]
-    return sum(usage.cache_read_tokens for usage in usages) / max(1, sum(usage.input_tokens for usage in usages))

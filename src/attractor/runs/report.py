@@ -1,6 +1,7 @@
 """How a run stands, as users are told it."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Report(Struct, kw_only=True):
     """In seconds, not counting pauses."""
     stages: dict[str, Tally]
     models: dict[str, Tally]
+    cache_hit_rate: float
     files_changed: list[str] | None
     """None outside a git repository, and until the run stops."""
     last_output: str
@@ -72,6 +74,7 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
         duration=round(state.clock(time.time() if status == "running" else state.updated), 3),
         stages=dict(state.stages),
         models=dict(state.models),
+        cache_hit_rate=round(cache_hit_rate(state.models.values()), 4),
         files_changed=stop.files_changed,
         last_output="\n".join(filter(None, (last.output, last.stderr))) if last else "",
         questions=[asked.question for asked in state.questions.values()],
@@ -104,3 +107,9 @@ def _unresolved(state: RunState) -> list[str]:
         if visit.outcome and is_failure(visit.outcome.status) and not visit.outcome.carried_from
     )
     return list(dict.fromkeys(failed))
+
+
+def cache_hit_rate(tallies: Iterable[Tally]) -> float:
+    """The share of input tokens that were read from a provider's cache."""
+    usages = [tally.usage for tally in tallies]
+    return sum(usage.cache_read_tokens for usage in usages) / max(1, sum(usage.input_tokens for usage in usages))

@@ -2,11 +2,11 @@
 
 import asyncio
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Protocol, Self, Unpack
 
 from attractor.engine.handlers.registry import BackendFunction, CustomHandler
 from attractor.engine.interviewers import Interviewer
@@ -18,7 +18,7 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Answer
-from attractor.journal.records import ENDINGS, Record, RunCreated, Settings, Warned
+from attractor.journal.records import ENDINGS, Record, RunCreated, RunQueued, Settings, Warned
 from attractor.journal.state import RunState
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
@@ -41,13 +41,23 @@ Observer = Callable[[Run], None]
 """Called as this process takes a run, to add listeners to its journal."""
 
 
+class Queue(Protocol):
+    """Takes runs in place of the process that starts, resumes or answers them."""
+
+    name: str
+
+    async def put(self, run_id: str) -> None:
+        """See to it that some process resumes the run, which is `pending` in the store."""
+        ...
+
+
 class Runner:
     """Use it with `async with`. One runner can have many runs going at once."""
 
     def __init__(
         self,
         *,
-        home: str | Path | None = None,
+        home: Home | str | Path | None = None,
         client: Client | None = None,
         handlers: Mapping[str, CustomHandler] | None = None,
         backends: Mapping[str, BackendFunction] | None = None,
@@ -56,8 +66,11 @@ class Runner:
         interviewer: Interviewer | None = None,
         observers: Sequence[Observer] = (),
         tracer_provider: "TracerProvider | None" = None,
+        queue: Queue | None = None,
     ) -> None:
-        self.home = Home(home)
+        """With a `queue`, each method returns as soon as the run is in it."""
+        self.home = home if isinstance(home, Home) else Home(home)
+        self.queue = queue
         self.extensions = Extensions(
             handlers=handlers or {}, backends=backends or {}, transforms=transforms, rules=rules
         )
@@ -110,11 +123,10 @@ class Runner:
             given_files=files,
             options=options,
         )
-        async with self._hook(options) as hook:
-            with home.own(home.new_id(run)):
-                if worktree:
-                    await asyncio.to_thread(own_worktree.move_in, created, home.private(run))
-                return await self._begin(created, loaded, map(Warned, warnings), hook)
+        async with self._owning(run, options) as hook:
+            if worktree:
+                await asyncio.to_thread(own_worktree.move_in, created, home.private(run))
+            return await self._begin(created, loaded, map(Warned, warnings), hook)
 
     async def fork(
         self,
@@ -131,14 +143,14 @@ class Runner:
         moment = forking.moment_before(home.store, state, stage)
         created, loaded, warnings = forking.create(run, state, moment, pipeline, self.extensions, changes)
         opening = [*forking.opening(moment, loaded[created.file], edited=bool(pipeline)), *map(Warned, warnings)]
-        async with self._hook(changes) as hook:
-            with home.own(home.new_id(run)):
-                await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
-                return await self._begin(created, loaded, opening, hook)
+        async with self._owning(run, changes) as hook:
+            await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
+            return await self._begin(created, loaded, opening, hook)
 
     async def _begin(
         self, created: RunCreated, loaded: Mapping[str, Pipeline], opening: Iterable[Record], hook: StopHook
     ) -> Report:
+        self.home.new_id(created.id)  # Another process may have used it before the lock was ours.
         journal = Journal.create(self.home.store, created)
         with ExitStack() as refused:
             if created.origin:
@@ -160,18 +172,17 @@ class Runner:
     async def resume(self, run_id: str, **changes: Unpack[Changes]) -> Report:
         """Carry a run on from where it stopped. One that has ended is only reported."""
         home, run = self.home, self.home.find(run_id)
-        async with self._hook(changes) as hook:
-            with home.own(run):
-                state = read_state(home.store, run)
-                if state.status in ENDINGS:
-                    (folder := RunFolder(home.folder(state), state)).write()
-                    return report_of(state, folder.path, owned=False)
-                if not Path(workdir := (state.created.origin or state.created).workdir).is_dir():
-                    raise AttractorError(f"the run's workdir, {workdir}, is gone; put it back to resume")
-                chosen = settings.changed(state.settings, changes)
-                given = self._services(state, chosen, {})
-                with home.occupy(state.created.workdir, run):
-                    return await self._drive(Journal(home.store, state), chosen, given, hook)
+        async with self._owning(run, changes) as hook:
+            state = read_state(home.store, run)
+            if state.status in ENDINGS:
+                (folder := RunFolder(home.folder(state), state)).write()
+                return report_of(state, folder.path, owned=False)
+            if not Path(workdir := (state.created.origin or state.created).workdir).is_dir():
+                raise AttractorError(f"the run's workdir, {workdir}, is gone; put it back to resume")
+            chosen = settings.changed(state.settings, changes)
+            given = self._services(state, chosen, {})
+            with home.occupy(state.created.workdir, run):
+                return await self._drive(Journal(home.store, state), chosen, given, hook)
 
     async def answer(self, run_id: str, text: str, question: str | None = None) -> Report:
         """Answer a run's open question. If no process has the run, this one carries it on."""
@@ -188,8 +199,14 @@ class Runner:
             await asyncio.sleep(0.05)
         return home.report(run)
 
-    def _hook(self, options: Changes) -> StopHook:
-        return StopHook(*settings.on_stop(options), self.home, lambda: self.client.keys.values())
+    @asynccontextmanager
+    async def _owning(self, run: str, options: Changes) -> AsyncGenerator[StopHook]:
+        """The hook and the queue come after the lock is free, since either may take the run."""
+        async with StopHook(*settings.on_stop(options), self.home, lambda: self.client.keys.values()) as hook:
+            with self.home.own(run):
+                yield hook
+        if self.queue and (listing := self.home.store.listing(run)) and listing.status == "pending":
+            await self.queue.put(run)
 
     def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
         private = self.home.private(state.created.id)
@@ -197,6 +214,10 @@ class Runner:
 
     async def _drive(self, journal: Journal, chosen: Settings, given: Services, hook: StopHook) -> Report:
         run, folder = Run(journal, given), self.home.folder(journal.state)
+        if self.queue:
+            journal.append(RunQueued(self.queue.name, chosen))
+            journal.commit()
+            return report_of(journal.state, folder, owned=False)
         given.places.private.mkdir(parents=True, exist_ok=True)
         if journal.state.created.origin:
             await asyncio.to_thread(own_worktree.make, journal.state, given.places.private)
