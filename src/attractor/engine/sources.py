@@ -1,14 +1,14 @@
 """The pipelines of a run, loaded from its own copies of their files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from attractor.config import read_text
 from attractor.engine.run import Pause, StageFailure, Step
 from attractor.errors import AttractorError
-from attractor.graph.build import FileReader, beside
 from attractor.graph.load import Loader
+from attractor.graph.paths import FileReader, child_paths
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import PipelineError
 from attractor.journal.records import Included
@@ -42,7 +42,7 @@ class Sources:
         """The source of a stage's child: the run's copy, unless a stage has written the file since."""
         name, state = step.expand(step.stage.child_graph), step.run.state
         parent = self.included[source].file if (source := step.lane.opened.source) in self.included else source
-        paths = (beside(parent, name), os.path.normpath(step.workspace.root / name))
+        paths = child_paths(parent, step.workspace.root, name)
         for path in paths:
             written = path == paths[1] or Path(path).is_relative_to(step.workspace.root)
             written = written and os.path.isfile(path) and state.was_running_at(os.path.getmtime(path))
@@ -79,10 +79,10 @@ class Sources:
         return source
 
 
-def from_copies(files: dict[str, str]) -> FileReader:
+def from_copies(files: Mapping[str, str]) -> FileReader:
     def read(path: str) -> str:
         if path not in files:
-            raise AttractorError(f"{path} is not among the run's files")
+            raise AttractorError(f"{path} is not among the files that came with the pipeline")
         return files[path]
 
     return read

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec import Struct
 
 from attractor.errors import AttractorError
-from attractor.graph.build import FileReader, build
+from attractor.graph.build import build
 from attractor.graph.dot import Digraph, parse
 from attractor.graph.lint import Rule, doubts, faults
+from attractor.graph.paths import FileReader
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic, PipelineError, Source
 

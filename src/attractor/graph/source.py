@@ -94,6 +94,19 @@ class Source:
         return [0, *(match.end() for match in re.finditer("\n", self.text))]
 
 
+class Findings:
+    """What building a pipeline turns up, each thing once."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.diagnostics: dict[Diagnostic, None] = {}
+        self.heeded: set[tuple[str, int]] = set()
+        """Attributes that are not ours but need no warning, or no second one, each with its place."""
+
+    def report(self, at: int, rule: str, message: str, fix: str, severity: Severity = "error") -> None:
+        self.diagnostics[self.source.diagnostic(at, rule, severity, message, fix)] = None
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` most likely misspells."""
     from difflib import get_close_matches

@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 
 from attractor.config import read_text
+from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
-from attractor.graph.build import beside
 from attractor.graph.dot import quote
 from attractor.graph.load import Loader
+from attractor.graph.paths import child_paths
 from attractor.graph.pipeline import Pipeline
 from attractor.journal.records import RunCreated
 from attractor.runs import settings
@@ -34,9 +35,9 @@ def create(
     files: dict[str, str] = {}
 
     def read(path: str) -> str:
-        if given_files is not None and path not in given_files:
-            raise AttractorError(f"{path} is not among the files that came with the pipeline")
-        return files.setdefault(os.path.abspath(path), read_text(path) if given_files is None else given_files[path])
+        return files.setdefault(
+            os.path.abspath(path), (read_text if given_files is None else from_copies(given_files))(path)
+        )
 
     pipeline, warnings = extensions.loader(read).load(str(file), variables)
     if not (folder := Path(workdir).resolve()).is_dir():
@@ -97,7 +98,7 @@ def _load_children(
     loaded, queue = {top: pipeline}, [top]
     for parent in queue:
         for stage in loaded[parent].of_kind("child"):
-            paths = (beside(parent, stage.child_graph), os.path.normpath(workdir / stage.child_graph))
+            paths = child_paths(parent, workdir, stage.child_graph)
             if (path := next(filter(exists, paths), None)) and path not in loaded:
                 loaded[path] = loader.load(path)[0]
                 queue.append(path)

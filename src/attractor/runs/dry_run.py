@@ -9,12 +9,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from attractor.config import read_text
+from attractor.engine.sources import from_copies
 from attractor.errors import AttractorError
 from attractor.graph.answers import is_engines
-from attractor.graph.build import beside
 from attractor.graph.choices import choices_of
 from attractor.graph.dialects import lookup_in, value_name
 from attractor.graph.load import Loader
+from attractor.graph.paths import child_paths
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.source import Diagnostic, PipelineError
 from attractor.graph.variables import Lookup, expand
@@ -77,15 +78,9 @@ def dry_run(
     **options: Any,
 ) -> DryRun:
     """Each stage along the route that a run takes if all goes well. It takes what `attractor.run` takes."""
-
-    def read(path: str) -> str:
-        if files is not None and path not in files:
-            raise AttractorError(f"{path} is not among the files that came with the pipeline")
-        return read_text(path) if files is None else files[path]
-
     own = {name: options.pop(name, None) for call in (Runner, Runner.run) for name in signature(call).parameters}
     extensions: dict[str, Any] = {name: own[name] for name in Extensions.__struct_fields__ if own.get(name)}
-    loader = Extensions(**extensions).loader(read)
+    loader = Extensions(**extensions).loader(read_text if files is None else from_copies(files))
     pipeline, diagnostics = loader.load(str(file))
     if not Path(workdir).is_dir():
         raise AttractorError(f"the workdir {workdir} is not a folder; create it first")
@@ -162,7 +157,7 @@ class _Tour:
     def child(self, parent: Pipeline, stage: Stage, lookup: Lookup, depth: int) -> str:
         """Show a child pipeline if it exists, and say what became of it."""
         name = expand(stage.child_graph, lookup)
-        paths = (beside(parent.source.name, name), os.path.normpath(self.workdir / name))
+        paths = child_paths(parent.source.name, self.workdir, name)
         if (file := next(filter(self.exists, paths), None)) is None:
             return f"runs {name}, which is not there yet: an earlier stage must write it"
         note = f"runs {file}" + f", up to {stage.max_iterations} times" * (stage.max_iterations > 1)

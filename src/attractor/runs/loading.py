@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from attractor.config import read_text
-from attractor.graph.build import FileReader
 from attractor.graph.lint import Rule
 from attractor.graph.load import Loader, Transform
+from attractor.graph.paths import FileReader
 from attractor.graph.source import Diagnostic
 from attractor.runs.model_lint import retired_models
 from attractor.runs.plugins import installed

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from attractor.graph.build import FileReader
 from attractor.graph.lint import reads, routes, spelling, stages, structure
 from attractor.graph.lint.origins import Origins
 from attractor.graph.lint.structure import Rule
+from attractor.graph.paths import FileReader
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 

@@ -10,8 +10,8 @@ import msgspec
 
 from attractor.errors import AttractorError
 from attractor.graph.branches import branch_edges
-from attractor.graph.build import FileReader, beside
 from attractor.graph.choices import Choice, choices_of
+from attractor.graph.paths import FileReader, beside
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.source import Diagnostic, Speller
 from attractor.graph.words import plain_label
