@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from attractor.agent.truncation import shorten
-from attractor.engine.run import Run, Step
+from attractor.engine.run import Run, StageFailure, Step
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.journal.lanes import Lane
 from attractor.journal.records import LaneOpened, Snapshotted
 from attractor.workspace.git import GitError, as_text, git
 from attractor.workspace.merging import check_version
+from attractor.workspace.worktrees import Worktree
 
 T = TypeVar("T")
 
@@ -58,16 +59,33 @@ async def isolate(step: Step, openings: Sequence[LaneOpened]) -> None:
     for number, opening in enumerate(openings, 1):
         name = f"{step.visit.step}-{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', opening.name)[:40]}"
         opening.workdir, opening.base = str(places.worktree(name).path / inside), step.visit.notes["base"]
+    for branch in list(lane.children.values()):
+        await restore(step.run, branch)
 
 
 async def prepare(run: Run, opening: LaneOpened) -> None:
     """Make the worktree of a lane that is about to be opened, if it has one."""
-    places = run.services.places
-    if opening.base and (worktree := places.worktree_of(opening.workdir)):
-        await run.before_effect()
-        source = places.at(run.state.lanes[opening.parent].workdir).snapshots
-        assert source
-        await uninterrupted(worktree.create, source, opening.base)
+    if opening.base and (worktree := run.services.places.worktree_of(opening.workdir)):
+        await _create(run, opening, worktree, opening.base)
+
+
+async def restore(run: Run, lane: Lane) -> None:
+    """Make a lane's worktree again from its last snapshot, if someone has deleted it."""
+    worktree = run.services.places.worktree_of(lane.workdir)
+    if not (lane.opened.base and worktree and worktree.is_lost):
+        return
+    if lane.unsnapped_step:
+        raise StageFailure(f"the worktree of {lane.id} was deleted, with work in it that no snapshot holds")
+    run.warn(f"the worktree of {lane.id} was deleted, so it goes on from its last snapshot")
+    await _create(run, lane.opened, worktree, worktree.ref)
+
+
+async def _create(run: Run, opening: LaneOpened, worktree: Worktree, commit: str) -> None:
+    await run.before_effect()
+    source = run.services.places.at(run.state.lanes[opening.parent].workdir).snapshots
+    assert source
+    await uninterrupted(worktree.create, source, commit)
+    Path(opening.workdir).mkdir(parents=True, exist_ok=True)  # Git does not keep an empty folder.
 
 
 async def retire(run: Run, lane: Lane) -> None:
@@ -77,6 +95,8 @@ async def retire(run: Run, lane: Lane) -> None:
         await retire(run, child)
     if not (lane.opened.base and lane.parent and (worktree := places.worktree_of(lane.workdir))):
         return
+    if worktree.is_lost and lane.end and lane.end.status == "completed":
+        raise GitError(f"the worktree of {lane.id}, {worktree.path}, has been deleted")
     if worktree.is_ready:
         place = places.at(lane.workdir)
         await place.workspace.close()
@@ -84,6 +104,8 @@ async def retire(run: Run, lane: Lane) -> None:
         assert place.snapshots
         # Unlike other snapshots, this one must not fail quietly: the files are about to go.
         taken = await asyncio.to_thread(place.snapshots.take, f"At the end of {lane.id}")
+        if unreadable := place.snapshots.unreadable:
+            raise GitError(f"{worktree.path / as_text(unreadable[0])} would be lost; make it readable, or remove it")
         run.record(Snapshotted(taken.tree, taken.commit, lane.visit.step if lane.visit else 0, lane=lane.id))
         await run.journal.flush()
     await places.leave(worktree.path)

@@ -89,12 +89,10 @@ async def _resolve(
 ) -> tuple[str, list[str]]:
     """Give the conflict to an agent, once, on a lane and in a worktree of its own. Gives what still conflicts."""
     run, lane, root = step.run, step.lane, snapshots.root
-    name = lane.id_for_child(f"{step.stage.id} merge")
+    name, before = lane.id_for_child(f"{step.stage.id} merge"), step.visit.notes["merged"][0]
     if name not in run.state.lanes:
         # Where there are no markers to look for, as when one side deleted the file, the agent must say so itself.
-        is_unmarked = await asyncio.to_thread(with_markers, root, step.visit.notes["merged"][1], conflicts) != sorted(
-            conflicts
-        )
+        is_unmarked = not set(conflicts) <= set(await asyncio.to_thread(with_markers, root, before, commit))
         source = f"merge#{step.visit.step}"
         run.record(Included(source, "merge.dot", {"merge.dot": _pipeline(step, branches, is_unmarked)}))
         workdir = run.services.places.worktree(_name(step)).path / Path(lane.workdir).relative_to(root)
@@ -103,11 +101,12 @@ async def _resolve(
         opening = LaneOpened("merge", source, str(workdir), prefix, lane.id, base=commit, values=values, lane=name)
     else:
         opening = run.state.lanes[name].opened
+        await isolation.restore(run, run.state.lanes[name])
     await walk_lanes(run, [opening])
     resolver = run.state.lanes[name]
     if resolver.end is None or resolver.end.status != "completed":
         return "", conflicts
-    return resolver.tree, await asyncio.to_thread(with_markers, root, resolver.tree, conflicts)
+    return resolver.tree, list(map(as_text, await asyncio.to_thread(with_markers, root, before, resolver.tree)))
 
 
 def _pipeline(step: Step, branches: Sequence[Lane], needs_verdict: bool) -> str:

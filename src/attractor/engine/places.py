@@ -26,6 +26,8 @@ class Place:
         self.workspace = workspace
         self.snapshots = snapshots
         self.uses_seen = 0
+        self.failure: GitError | None = None
+        """Why the last snapshot failed, if it did."""
         self.pending: asyncio.Task[None] | None = None
         """The snapshot that is being taken. No file may change until it is done."""
 
@@ -60,7 +62,9 @@ class Places:
             home = repository_root(Path(created.origin.workdir if created.origin else created.workdir))
             secrets = Secrets(environment_in(worktree.path, home or folder, os.environ), self._keys)
             name = worktree.name
-        snapshots = Snapshots(folder, self.private / "indexes" / name, f"{REFS}/{created.id}/{name}")
+        # All of a worktree is the run's, and a new file above the workdir would be lost with it.
+        watched = worktree.path if worktree else folder
+        snapshots = Snapshots(watched, self.private / "indexes" / name, f"{REFS}/{created.id}/{name}")
         workspace = confinement.open_workspace(folder, self.scratch, secrets, self._confined)
         if worktree:  # One index has one keeper, though a child pipeline may work in a folder further down.
             others = (place.snapshots for place in self._places.values())
@@ -78,7 +82,8 @@ class Places:
 
     def may_have_changed(self, lane: Lane, kind: str) -> bool:
         place = self.at(lane.workdir)
-        return bool(place.snapshots) and (place.uses_seen != place.workspace.uses or kind in ("fork", "join", "child"))
+        is_behind = place.uses_seen != place.workspace.uses or place.failure is not None
+        return bool(place.snapshots) and (is_behind or kind in ("fork", "join", "child"))
 
     def begin_snapshot(self, run: Run, lane: Lane) -> None:
         """It is taken while the lane goes on, as far as the next thing that could change a file."""
@@ -87,7 +92,7 @@ class Places:
             place.uses_seen = place.workspace.uses
             step = lane.unsnapped_step or (lane.visit.step if lane.visit else 0)
             taking = partial(place.snapshots.take, f"After {lane.visit.name}" if lane.visit else "Before the run")
-            place.pending = asyncio.ensure_future(_snapshot(run, lane, step, taking, place.pending))
+            place.pending = asyncio.ensure_future(_snapshot(run, lane, place, step, taking, place.pending))
 
     async def settled(self, lane: Lane) -> None:
         """Wait until the lane's files may be changed."""
@@ -99,8 +104,11 @@ class Places:
             pending.result()
 
     async def snapshot(self, run: Run, lane: Lane) -> None:
+        """Take one now. It raises if it fails, so that an older one is not taken for the present files."""
         self.begin_snapshot(run, lane)
         await self.settled(lane)
+        if failure := self.at(lane.workdir).failure:
+            raise failure
 
     async def changed_files(self, run: Run, lane: Lane) -> list[str]:
         """Since the run began. Outside git, none are known."""
@@ -121,14 +129,17 @@ class Places:
 
 
 async def _snapshot(
-    run: Run, lane: Lane, step: int, take: Callable[[], Snapshot], earlier: "asyncio.Task[None] | None"
+    run: Run, lane: Lane, place: Place, step: int, take: Callable[[], Snapshot], earlier: "asyncio.Task[None] | None"
 ) -> None:
     await (earlier or run.journal.flush())
     try:
         taken = await asyncio.to_thread(take)
     except GitError as error:
-        run.warn(f"a snapshot of the files failed: {error}")
+        if place.failure is None:
+            run.warn(f"a snapshot of the files failed: {error}")
+        place.failure = error
         return
+    place.failure = None
     if run.state.lanes.get(lane.id) is lane and (taken.tree != lane.tree or lane.unsnapped_step):
         run.record(Snapshotted(taken.tree, taken.commit, step, lane=lane.id))
 

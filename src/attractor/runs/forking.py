@@ -64,12 +64,26 @@ def moment_before(store: Store, state: RunState, stage: str) -> Moment:
     snapshots = [record for record in kept if isinstance(record, records.Snapshotted) and not record.lane]
     if not (before := [snapshot for snapshot in snapshots if snapshot.step < step]):
         raise AttractorError(f"the run {run} was not in a git repository, so the files of that moment are not known")
+    if before[-1].step < _last_change(kept[:at]):
+        raise AttractorError(f"the snapshot before `{name}` failed, so those files are not known; fork from earlier")
     created = state.created
     workdir, head = (
         (created.origin.workdir, created.origin.head) if created.origin else (created.workdir, before[0].commit)
     )
     late = [record for record in kept[at:] if record is before[-1] or record is before[0]]
     return Moment(run, start, kept[:at] + late, Origin(workdir, head, before[-1].commit))
+
+
+def _last_change(history: list[Record]) -> int:
+    """The last step on the main path that may have changed files."""
+    steps = current = last = 0
+    for record in history:
+        if isinstance(record, StageStarted):
+            steps += 1
+            current = current if record.lane else steps
+        elif isinstance(record, records.StageFinished) and record.touched and not record.lane:
+            last = current
+    return last
 
 
 def _is_inherited(record: Record) -> bool:

@@ -21,14 +21,18 @@ _MARKS_OF_LEFT_OUT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "runs.db")
 The last marks Attractor's own home, which holds the worktrees."""
 
 
+def _submodules(root: Path, index: Path) -> list[str]:
+    entries = git(root, "ls-files", "-z", "--stage", index=index).split("\0")
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+
+
 def _extras(root: Path, index: Path) -> Iterator[str]:
     def listed(*options: str) -> list[str]:
         return git(root, "ls-files", "-z", *options, index=index).split("\0")[:-1]
 
     ignored = listed("--others", "--exclude-standard", "--ignored", "--directory")
     nested = [path for path in listed("--others", "--exclude-standard") if path.endswith("/")]
-    submodules = [line.partition("\t")[2] for line in listed("--stage") if line.startswith("160000")]
-    queue = list({path.rstrip("/") for path in (*ignored, *nested, *submodules)})
+    queue = list({path.rstrip("/") for path in (*ignored, *nested, *_submodules(root, index))})
     seen = set(queue)
     while queue:
         path = root / (name := queue.pop())
@@ -96,7 +100,15 @@ def set_aside(worktree: Path, index: Path, ledger: Path, shelf: Path) -> None:
     for name in _extras(worktree, index):
         if name not in lent or lent[name][1] != _stamp(worktree / name):
             _copy(worktree / name, partial / name, worktree, worktree)
+    # A submodule's files are source, so deleting one is work. An ignored file that a clean-up took is spared.
+    submodules = tuple(f"{path}/" for path in _submodules(worktree, index))
+    deleted = [name for name in lent if name.startswith(submodules) and not os.path.lexists(worktree / name)]
+    _deletions(shelf).write_bytes(os.fsencode("\0".join(deleted)))
     partial.rename(shelf)
+
+
+def _deletions(shelf: Path) -> Path:
+    return shelf.with_name(f"{shelf.name}.deleted")
 
 
 def bring_back(shelf: Path, ledger: Path, worktree: Path, root: Path, suffix: str) -> list[str]:
@@ -105,6 +117,9 @@ def bring_back(shelf: Path, ledger: Path, worktree: Path, root: Path, suffix: st
     Gives the names of those. It can be repeated.
     """
     lent, beside = _read(ledger), list[str]()
+    for name in filter(None, os.fsdecode(_deletions(shelf).read_bytes()).split("\0")):
+        if _stamp(root / name) == lent[name][0]:
+            (root / name).unlink()
     for folder, folders, files in os.walk(shelf):
         for source in (Path(folder, entry) for entry in (*files, *folders)):
             name = str(source.relative_to(shelf))

@@ -9,6 +9,7 @@ from attractor.errors import AttractorError
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "core.ignoreStat=false",
     "core.splitIndex=false",
     "core.safecrlf=false",
     "core.fsync=loose-object,reference",

@@ -25,6 +25,8 @@ class Snapshots:
         self.root = repository_root(folder) or folder
         self.index = index
         self.ref = ref
+        self.unreadable: list[str] = []
+        """The changed files that the last snapshot had to leave out."""
         self._last: Snapshot | None = None
         self._turn = threading.RLock()
 
@@ -33,6 +35,7 @@ class Snapshots:
         with self._turn:
             is_first = self._last is None
             last = self._last or self._begin()
+            self._last = None  # Should this fail half way, the index is ahead of the last snapshot.
             if self._update_index() or is_first:
                 tree = git(self.root, "write-tree", index=self.index)
                 if last is None or tree != last.tree:
@@ -47,7 +50,9 @@ class Snapshots:
         with self._turn:
             assert self._last, "a snapshot comes first"
             git(self.root, "update-index", "-q", "--ignore-submodules", "--refresh", index=self.index, allowed=(0, 1))
-            git(self.root, "read-tree", "-m", "-u", "--no-recurse-submodules", self._last.tree, tree, index=self.index)
+            # A sparse checkout would keep a changed file outside its patterns off the disk.
+            options = ("-m", "-u", "--no-recurse-submodules", "--no-sparse-checkout")
+            git(self.root, "read-tree", *options, self._last.tree, tree, index=self.index)
             self._last = None
             return self.take(message)
 
@@ -59,13 +64,28 @@ class Snapshots:
             theirs = self.root / git(self.root, "rev-parse", "--git-path", "index")
             self.index.parent.mkdir(parents=True, exist_ok=True)
             if theirs.exists():
-                os.replace(shutil.copy2(theirs, self.index.with_name(self.index.name + ".partial")), self.index)
+                shutil.copy2(theirs, partial := self.index.with_name(self.index.name + ".partial"))
+                self._match_the_disk(partial)
+                os.replace(partial, self.index)
         for name in (self.ref, "HEAD"):
             if commit := git(self.root, "rev-parse", "-q", "--verify", f"{name}^{{commit}}", allowed=(0, 1)):
                 if name != self.ref:
                     git(self.root, "update-ref", self.ref, commit)
                 return Snapshot(git(self.root, "rev-parse", f"{commit}^{{tree}}"), commit)
         return None
+
+    def _match_the_disk(self, index: Path) -> None:
+        """Undo what would hide a file's edits, and settle the conflicts of a merge that the user is in."""
+        entries = [
+            entry.split(" ", 1) for entry in git(self.root, "ls-files", "-z", "-v", index=index).split("\0")[:-1]
+        ]
+        for options, paths in (
+            (["--no-assume-unchanged"], [path for tag, path in entries if tag in "hs"]),
+            (["--no-skip-worktree"], [path for tag, path in entries if tag in "Ss" and (self.root / path).exists()]),
+            (["--add", "--remove", "--replace"], [path for tag, path in entries if tag in "Mm"]),
+        ):
+            if paths:
+                git(self.root, "update-index", *options, "-z", "--stdin", index=index, stdin="\0".join(paths))
 
     def _update_index(self) -> bool:
         """Unlike `git add`, this runs nothing inside a nested repository, whose config a command may have written."""
@@ -74,12 +94,16 @@ class Snapshots:
         if self.folder != self.root:
             listed += git(self.root, *listing, index=self.index)
         paths = [path for path in dict.fromkeys(listed.split("\0")) if path and not path.endswith("/")]
+        # Git refuses a path that leads through a link. The link replaces those when it is added.
+        if links := {Path(path) for path in paths if (self.root / path).is_symlink()}:
+            paths = [path for path in paths if links.isdisjoint(Path(path).parents)]
         for attempts_left in (2, 1, 0):
             usable = [path for path in paths if not _is_unreadable(self.root / path)]
+            self.unreadable = sorted(set(paths).difference(usable))
             try:
                 if usable:
-                    # Deletions come first, for a folder that has become a file.
-                    usable.sort(key=lambda path: os.path.lexists(self.root / path))
+                    # Deletions come first, for a folder that has become a file, or the reverse.
+                    usable.sort(key=lambda path: (self.root / path).is_symlink() or (self.root / path).is_file())
                     update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
                     git(self.root, *update, index=self.index, stdin="\0".join(usable))
                 break

@@ -27,6 +27,11 @@ class Worktree:
     def is_ready(self) -> bool:
         return self._ledger.exists() and self.path.is_dir() and not self._shelf.exists()
 
+    @property
+    def is_lost(self) -> bool:
+        """For one that has been made: whether it has gone without being retired."""
+        return not (self.is_ready or self._shelf.exists())
+
     def create(self, source: Snapshots, commit: str, head: str = "HEAD") -> None:
         """It has the commit's files and the source's extras. What differs from `head` shows as uncommitted."""
         root = source.root
