@@ -180,3 +180,28 @@ def test_a_branchs_changes_to_a_submodule_come_back(project):
     completed(project.run(forked(), shells(a="cd lib; echo a > code.txt; mv other moved", b="true")))
     assert project.read("lib/code.txt") == "a\n"
     assert sorted(os.listdir(project.workdir / "lib")) == [".git", ".gitignore", "code.txt", "moved"]
+
+
+def test_a_fork_that_times_out_leaves_no_worktree_and_keeps_the_work(project):
+    before = users_git(project)
+    report = project.run(forked(fork=', timeout="1s"'), shells(a="touch a; sleep 60", b="sleep 60"))
+    assert report.status == "failed" and users_git(project) == before
+    assert "a" in project.git("ls-tree", "--name-only", f"refs/attractor/{report.id}/2-1-a").split()
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_child_written_beside_the_pipeline_in_a_worktree_is_the_one_that_runs(project, exists):
+    def child(text):
+        return project.pipeline(command("work", text) + "start -> work -> done", "child.dot").read_text()
+
+    project.write("new.dot", child("touch new"))
+    if exists:
+        project.write("flows/child.dot", child("touch old"))
+    body = (
+        command("write", "cp new.dot flows/child.dot")
+        + 'sub [shape=house, child_graph="child.dot"]; start -> write -> sub -> done'
+    )
+    file = project.write("flows/main.dot", project.pipeline(body).read_text())
+    report = attractor.run(file, workdir=project.workdir, worktree=True)
+    assert report.status == "completed", report.error
+    assert "new" in report.files_changed

@@ -12,6 +12,7 @@ from attractor.graph.paths import FileReader, child_paths
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import PipelineError
 from attractor.journal.records import Included
+from attractor.workspace.git import repository_root
 
 
 class Sources:
@@ -43,6 +44,9 @@ class Sources:
         name, state = step.expand(step.stage.child_graph), step.run.state
         parent = self.included[source].file if (source := step.lane.opened.source) in self.included else source
         paths = child_paths(parent, step.workspace.root, name)
+        twin = _in_worktree(step, paths[0])
+        if twin and state.was_running_at(os.path.getmtime(twin)) and read_text(twin) != self.files.get(paths[0]):
+            return self._include(step, twin)
         for path in paths:
             written = path == paths[1] or Path(path).is_relative_to(step.workspace.root)
             written = written and os.path.isfile(path) and state.was_running_at(os.path.getmtime(path))
@@ -77,6 +81,16 @@ class Sources:
         step.run.record(Included(source, path, files))
         self.loaded[source] = pipeline
         return source
+
+
+def _in_worktree(step: Step, path: str) -> str:
+    """The lane's own version of a file of the repository, if it works in a worktree that has one."""
+    created, worktree = step.run.state.created, step.run.services.places.worktree_of(step.lane.workdir)
+    root = worktree and repository_root(Path((created.origin or created).workdir))
+    if not (worktree and root and Path(path).is_relative_to(root)):
+        return ""
+    twin = worktree.path / Path(path).relative_to(root)
+    return str(twin) if twin.is_file() and twin.is_relative_to(step.workspace.root) else ""
 
 
 def from_copies(files: Mapping[str, str]) -> FileReader:
