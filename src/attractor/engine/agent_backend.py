@@ -1,5 +1,6 @@
 """The built-in agent as a backend."""
 
+import asyncio
 from contextlib import AsyncExitStack
 from itertools import takewhile
 from typing import Annotated, Any
@@ -64,7 +65,7 @@ class AgentBackend(Struct, frozen=True):
                 recorder=task.conversation,
                 through=Meter(step),
             )
-            for name in session.dispatcher.permissions.unknown([tool.name for tool in tools]):
+            for name in session.dispatcher.permissions.unknown([each.name for each in tools]):
                 run.warn(f"`{step.stage.id}`: allowed_tools names `{name}`, which is no tool, so it allows nothing")
             session.listeners.append(pass_on_warnings)
             result = await _work(step, await stack.enter_async_context(session))
@@ -97,8 +98,13 @@ class AgentBackend(Struct, frozen=True):
 
 
 async def _work(step: Step, session: Session) -> Result:
+    working = asyncio.ensure_future(session.work())
     try:
-        return await session.work()
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:  # All stop at once, or subagents would work on while a command is slow to end.
+        working.cancel()
+        await asyncio.gather(working, session.subagents.close(), return_exceptions=True)
+        raise
     except (ContextLengthError, ContentFilterError) as error:
         raise StageFailure(str(error)) from error
     except (SDKError, Pause) as error:

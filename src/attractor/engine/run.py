@@ -135,7 +135,7 @@ class Step(Struct, gc=False):
     @property
     def elapsed(self) -> float:
         """The seconds that this attempt has taken, not counting pauses."""
-        return self.run.state.clock(time.time()) - self.visit.began
+        return self.run.state.clock(time.time()) - self.visit.began - self.visit.notes.get("held_for", 0)
 
     @property
     def folder(self) -> Path:

@@ -5,9 +5,11 @@ It asks the lane's state what is left to do, so starting and resuming are the sa
 
 import asyncio
 import contextlib
+from collections.abc import Generator
 
 from msgspec.structs import replace
 
+from attractor.engine import isolation
 from attractor.engine.routing import next_move, settle
 from attractor.engine.run import Cancelled, Pause, Run, StageFailure, Step, Unanswered
 from attractor.errors import AttractorError
@@ -71,10 +73,14 @@ async def _attempt(step: Step) -> Outcome:
     try:
         if stage.timeout is None or stage.kind in _KEEP_THEIR_OWN_TIME:
             return await handler(step)
-        with contextlib.suppress(TimeoutError):
-            outcome = await asyncio.wait_for(handler(step), stage.timeout - step.elapsed)
+        with _timed(step), contextlib.suppress(TimeoutError):
+            # Not in a task of its own: a handler's last records must share a commit with the stage's end.
+            async with asyncio.timeout(stage.timeout - step.elapsed):
+                outcome = await handler(step)
             if step.elapsed <= stage.timeout:  # A handler that blocks cannot be cut short.
                 return outcome
+        for child in list(step.lane.children.values()):  # The lanes are about to be forgotten.
+            await isolation.retire(step.run, child)
         return Outcome("fail", failure_reason=f"it ran past its timeout of {stage.timeout:g}s", timed_out=True)
     except StageFailure as failure:
         return Outcome("fail", failure_reason=str(failure))
@@ -82,3 +88,17 @@ async def _attempt(step: Step) -> Outcome:
         raise
     except (AttractorError, OSError) as fault:
         raise Pause(f"`{stage.id}` could not run: {fault}") from fault
+
+
+@contextlib.contextmanager
+def _timed(step: Step) -> Generator[None]:
+    """A stage's clock stops when it pauses. The run's goes on until the other lanes have finished what is in flight."""
+    notes = step.visit.notes
+    if (held_at := notes.get("held_at")) is not None:
+        step.note("held_for", notes.get("held_for", 0) + step.elapsed - held_at)
+        step.note("held_at", None)
+    try:
+        yield
+    except (Pause, AttractorError, OSError):
+        step.note("held_at", step.elapsed)
+        raise

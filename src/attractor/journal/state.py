@@ -100,9 +100,12 @@ class RunState:
         self.idle += record.at - self.updated
 
     def _run_started(self, record: records.RunStarted) -> None:
+        # A tool call that was in flight at a crash may have written files after the last record, and is not run again.
+        talks = (talk for lane in self.lanes.values() for talk in lane.transcripts.values())
+        if not (self.status == "running" and any(talk.started for talk in talks)):
+            self.running_since += [self.updated, record.at] if self.running_since else [record.at]
         self.status, self.stop, self.settings = "running", None, record.settings
         self.idle += record.at - self.updated
-        self.running_since += [self.updated, record.at] if self.running_since else [record.at]
         # A call that was in flight at a crash may have been billed in full.
         for call in self.reserved.values():
             self.unconfirmed_usd += call.usd

@@ -14,6 +14,7 @@ from attractor.runs import own_worktree
 from attractor.workspace.git import changed_files
 
 INBOX_SECONDS = 0.2
+_HEAD_START_SECONDS = 0.2
 
 
 async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
@@ -29,11 +30,14 @@ async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
     finally:
         for task in tasks:
             task.cancel()
+        # Background processes get their grace alongside the commands in flight, once those have been cancelled.
+        await asyncio.wait(tasks, timeout=_HEAD_START_SECONDS)
+        leaving = asyncio.ensure_future(run.services.places.leave())
         await asyncio.gather(*tasks, return_exceptions=True)
         try:
             run.journal.commit()
         finally:
-            await run.services.places.leave()
+            await asyncio.gather(leaving, run.services.places.leave())
         await _conclude(run, stop, folder)
 
 

@@ -129,7 +129,9 @@ async def _judge(step: Step, fork: Stage, join: Stage, results: list[Result]) ->
     passed = [result for result in results if result["outcome"] in ("success", "partial_success")]
     failed = [result for result in results if result["outcome"] == "fail"]
     best = min(results, key=_rank, default={"id": "", "outcome": "", "output": ""})
-    branches = [lane for lane in step.lane.children.values() if lane.opened.edge is not None]
+    # Lanes open in whatever order their worktrees are ready, which must not decide a merge or a value.
+    opened = {lane.opened.name: lane for lane in step.lane.children.values() if lane.opened.edge is not None}
+    branches = [opened[result["id"]] for result in results if result["id"] in opened]
     holds = not failed or bool(passed and (one_wins or fork.allow_partial or join.allow_partial))
     # A model that is to pick a winner looks before the merge. Otherwise it looks at what was merged.
     conflict = "" if one_wins else await merge_branches(step, branches, with_agent=holds)
