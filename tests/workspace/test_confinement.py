@@ -10,8 +10,8 @@ import pytest
 
 from attractor.errors import AttractorError
 from attractor.workspace.confinement import Confinement, check
-from attractor.workspace.git import Snapshots
 from attractor.workspace.local import WorkspaceError
+from attractor.workspace.snapshots import Snapshots
 from tests.support.docker import IMAGE, IMAGE_WITHOUT_BASH, TOOLS
 from tests.support.project import wait_until
 
@@ -95,10 +95,10 @@ async def test_git_works_but_plants_nothing(opened, project, place):
     assert project.read(".git/config") == config
     assert not any((project.workdir / ".git" / name).exists() for name in ("hooks/pre-commit", "commondir"))
     assert project.git("log", "-1", "--format=%s", "work") == "Outside"
-    snapshots = Snapshots(root, project.folder / "index")
+    snapshots = Snapshots(root, project.folder / "index", "refs/attractor/test")
     for text in "23":
         (root / "nested/f").write_text(text + "\n")
-        await snapshots.take()
+        snapshots.take("A change")
     assert not ran.exists()
 
 
