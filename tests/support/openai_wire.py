@@ -29,7 +29,7 @@ def read(seen):
     body = seen.body
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
     seen.model, seen.max_tokens, seen.streamed = body["model"], body.get("max_output_tokens"), body.get("stream", False)
-    system = [text_of(item["content"]) for item in items if item.get("role") in ("system", "developer")]
+    system = [text_of(item.get("content")) for item in items if item.get("role") in ("system", "developer")]
     seen.system = "\n\n".join(filter(None, [body.get("instructions"), *system]))
     seen.tools = [tool.get("name", tool["type"]) for tool in body.get("tools", [])]
     seen.turn = sum(by_model for by_model, _ in groupby(items, _by_model))

@@ -1,11 +1,15 @@
 """Commands that show what this machine is set up for."""
 
+from itertools import groupby
+
 import click
 
 from attractor.cli.output import json_option, say, say_json, table
 from attractor.llm.client import Client
 from attractor.llm.endpoints import HOSTED, how_to_configure
 from attractor.llm.models import ModelInfo, known_models
+
+_MARKS = {"found": ("✓", "green"), "missing": ("-", None), "broken": ("✗", "red")}
 
 
 @click.command()
@@ -30,6 +34,30 @@ def models(as_json: bool) -> None:
         "Prices are US dollars for a million tokens, in and out. Any other id is passed to its provider as it is.",
         "dim",
     )
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Show which providers, backends and tools there are, and what to do about the rest.
+
+    Exits 1 if something is broken, or nothing could do an LLM stage.
+    """
+    import msgspec
+
+    from attractor.runs.doctor import examine
+
+    findings = examine()
+    if as_json:
+        say_json(msgspec.to_builtins(findings))
+    else:
+        for group, found in groupby(findings, lambda finding: finding.group):
+            say(group)
+            for each in found:
+                mark, colour = _MARKS[each.state]
+                say(f"  {mark} {each.name:<11} {each.detail}", colour)
+    if any(finding.state == "broken" for finding in findings):
+        raise SystemExit(1)
 
 
 def _row(info: ModelInfo) -> tuple[str, ...]:

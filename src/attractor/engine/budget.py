@@ -20,6 +20,7 @@ from attractor.llm.streaming import StreamEvent
 DEFAULT_MAX_TOKENS = 32_000
 DEFAULT_EFFORT = "high"
 LEAST_USEFUL_TOKENS = 1024
+_LEAST_SHARE, _MOST_SHARE = 1.0, 5.0
 _PROMPT_OVERHEAD = 600
 """Tokens that providers add to a prompt, to describe the use of tools."""
 
@@ -82,6 +83,16 @@ class Meter:
         if shortfall and response.finish_reason.reason == "length":
             raise shortfall
         return response
+
+    async def share(self) -> float:
+        """The dollars to give a program that makes its own calls. Half is kept back, as a crash forfeits a share."""
+        wanted = min(max(self.run.state.settings.max_budget_usd / 2, 2 * _LEAST_SHARE), 2 * _MOST_SHARE)
+        millionths, _ = await self._allowance(0, 1e-6, int(wanted * 1e6))
+        return max(millionths / 2e6, min(millionths / 1e6, _LEAST_SHARE))
+
+    def overspent(self) -> Stage | None:
+        """This stage, or one above it, if it has spent more than its own cap."""
+        return next((stage for left, reserved, stage in self._stage_budgets() if left + reserved < 0), None)
 
     def _settle(self, record: CallSettled) -> None:
         self.run.record(record)
