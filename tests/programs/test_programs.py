@@ -1,7 +1,6 @@
 """The real Claude Code, Codex and Gemini CLI as backends."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -62,9 +61,31 @@ def test_a_bad_login_pauses_the_run_and_it_resumes(project, fake, program):
     fake.respond = lambda seen: Fault(401)
     report = project.run(stage(), backend=program)
     assert (report.status, report.cost_usd) == ("paused", 0) and "it broke" in report.error
-    fake.respond = lambda seen: "Done."
-    assert attractor.resume(report.id).status == "completed"
+    fake.respond = lambda seen: "Done." + "\nOUTCOME: success" * (program == "gemini")
+    report = attractor.resume(report.id)
+    assert (report.status, report.context["last_response"]) == ("completed", "Done.")
     assert "Do the work" in sent(fake.requests[-1])
+
+
+def test_a_usage_limit_pauses_the_run_and_takes_no_failure_edge(project, fake):
+    fake.respond = lambda seen: Fault(429, {"error": {"type": "rate_limit_error", "message": "usage limit reached"}})
+    report = project.run(stage("on_fail=continue"), backend="claude")
+    assert report.status == "paused" and "usage limit reached" in report.error
+
+
+@pytest.mark.parametrize(
+    ("program", "reply"),
+    [
+        ("claude", Reply("No.", stop="refusal")),
+        ("claude", Reply("There is no such file.\nOUTCOME: fail")),
+        ("codex", Reply("No.", stop="refusal")),
+        ("gemini", Reply("Half of", stop="length")),
+    ],
+)
+def test_unfinished_work_fails_though_no_verdict_was_needed(project, fake, program, reply):
+    fake.respond = lambda seen: reply
+    assert project.run(stage(), backend=program).status == "failed"
+    assert "OUTCOME: fail" in sent(fake.requests[0])
 
 
 def test_with_no_key_a_run_falls_to_claude_code(project, fake, monkeypatch):
@@ -172,7 +193,7 @@ def test_a_killed_run_continues_its_session(project, fake):
     assert report.status == "completed", report.error
     assert project.read("log.txt") == "once\n" and len(fake.requests) == 3
     assert fake.requests[2].turn and "echo once" in sent(fake.requests[2])
-    assert sent(fake.requests[2]).count("Do the work") == 1
+    assert sum("Do the work" in prompt for prompt in fake.requests[2].prompts) == 1
     assert report.cost_usd == pytest.approx(3 * 0.0008)
 
 
@@ -180,6 +201,7 @@ def test_a_killed_run_continues_its_session(project, fake):
     ("program", "attributes", "options", "named"),
     [
         ("claude", "", {"sandbox": True}, "--sandbox"),
+        ("codex", "", {"docker": True}, "--docker"),
         ("claude", 'pre_tool_hook="true"', {}, "pre_tool_hook"),
         ("claude", 'fallback_models="haiku"', {}, "fallback_models"),
         ("claude", 'llm_model="gpt-6-luna"', {}, "cannot run gpt-6-luna"),
@@ -190,8 +212,6 @@ def test_a_killed_run_continues_its_session(project, fake):
     ],
 )
 def test_what_a_program_cannot_enforce_is_refused(project, fake, program, attributes, options, named):
-    if options.get("sandbox") and not shutil.which("bwrap"):
-        pytest.skip("needs bubblewrap")
     with pytest.raises(AttractorError, match=f"would run on `{program}`, but .*{named}"):
         project.run(stage(attributes), backend=program, **options)
     assert not fake.requests and not (Path.home() / ".claude").exists()

@@ -45,9 +45,9 @@ def assemble(
 
     sources = Sources(created.files, state.included, extensions.loader, check)
     sources.loaded |= loaded
-    confinement.check(settings.confinement)
     for source in {created.file, *loaded, *(lane.opened.source for lane in state.lanes.values())}:
         check(sources.load(source))
+    confinement.check(settings.confinement)
     return Services(
         sources=sources,
         handlers=handlers,

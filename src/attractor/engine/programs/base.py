@@ -102,6 +102,8 @@ class Program(ABC):
     lost_session: ClassVar[str]
     """What it writes to stderr when it has no such session."""
     meters_calls: ClassVar[bool] = False
+    hides_cut_offs: ClassVar[bool] = False
+    """Whether a refusal, or a reply that was cut off, looks like any other."""
     takes_instructions: ClassVar[bool] = False
     """If not, they go before the prompt."""
 

@@ -21,6 +21,8 @@ _CARRY_ON = (
     "You were stopped before you had finished. A tool call with no result may have done all, some or none of its "
     "work, so look before you repeat it. Carry on with the task, and end as it asks."
 )
+_HOW_TO_FAIL = "If you cannot do the task, say why, and end your reply with the line `OUTCOME: fail`."
+_SIGN_OFF = "OUTCOME: success"
 _RETOLD_CHARACTERS = 60_000
 _STDERR_BYTES = 20_000
 
@@ -64,7 +66,20 @@ class ProgramBackend(Struct, frozen=True):
             unfinished = unfinished or f"`{name}` was denied permission to use {', '.join(progress.blocked)}"
         if stage := meter.overspent():
             unfinished = unfinished or f"it went over the max_budget_usd of `{stage.id}`, ${stage.max_budget_usd:g}"
+        if _needs_no_answer(task):
+            body, _, last_line = text.rpartition("\n")
+            signed = last_line.strip("`*. ") == _SIGN_OFF
+            if not text or (self.program.hides_cut_offs and not signed):
+                task.report(None)  # It may have refused, so now a verdict is owed.
+            elif self.program.hides_cut_offs and not task.tried_to_report:
+                text = body.rstrip()
         return Reply(text, unfinished)
+
+
+def _needs_no_answer(task: Task) -> bool:
+    """Whether the stage would pass on any reply at all."""
+    step = task.step
+    return not task.answers.needs_verdict and step.stage.schema is None and len(step.visit.prompts) == 1
 
 
 class _Start:
@@ -130,6 +145,8 @@ class _Start:
         step, stage = self.step, self.step.stage
         goal = step.lane.inputs.get("graph.goal", "")
         instructions = [goal and f"This task is one step toward a goal: {goal}", step.expand(stage.system_prompt)]
+        if _needs_no_answer(self.task):
+            instructions.append(_HOW_TO_FAIL + f" Otherwise, with the line `{_SIGN_OFF}`." * self.kind.hides_cut_offs)
         step.folder.parent.mkdir(parents=True, exist_ok=True)
         return Order(
             stage=stage,

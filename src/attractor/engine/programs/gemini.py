@@ -32,6 +32,7 @@ class Gemini(Program):
     enforces = ("allowed_tools", "--no-tools")
     editing_tools = ("write_file", "replace")
     lost_session = "Error resuming session"
+    hides_cut_offs = True
     _stopped_by = ""
 
     @classmethod
@@ -91,7 +92,9 @@ class Gemini(Program):
             case "result":
                 usage = {model: _usage(counts) for model, counts in line["stats"].get("models", {}).items()}
                 problem = error.get("message", "it gave no reason") if line["status"] != "success" else ""
-                if self._stopped_by or error.get("type") == "FatalTurnLimitedError":
+                if "without a finish reason" in self._stopped_by:  # The connection was lost.
+                    yield Ended(fault=self._stopped_by, usage=usage)
+                elif self._stopped_by or error.get("type") == "FatalTurnLimitedError":
                     yield Ended(unfinished=self._stopped_by or problem, usage=usage)
                 else:
                     yield Ended(fault=problem, usage=usage)
