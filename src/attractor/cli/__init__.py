@@ -19,6 +19,9 @@ _MODULES = {
     "info": "checking",
     "draw": "checking",
     "init": "checking",
+    "plan": "planning",
+    "decompose": "planning",
+    "scaffold": "planning",
     "runs": "managing",
     "show": "managing",
     "logs": "managing",
@@ -27,6 +30,7 @@ _MODULES = {
     "cancel": "managing",
     "rm": "managing",
     "models": "setup",
+    "doctor": "setup",
 }
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 
-from attractor.config import read_text
 from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
@@ -18,6 +17,7 @@ from attractor.journal.records import RunCreated
 from attractor.runs import settings
 from attractor.runs.loading import Extensions
 from attractor.runs.settings import Options
+from attractor.runs.starters import read_pipeline
 
 
 def create(
@@ -36,7 +36,7 @@ def create(
 
     def read(path: str) -> str:
         return files.setdefault(
-            os.path.abspath(path), (read_text if given_files is None else from_copies(given_files))(path)
+            os.path.abspath(path), (read_pipeline if given_files is None else from_copies(given_files))(path)
         )
 
     pipeline, warnings = extensions.loader(read).load(str(file), variables)

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from attractor.config import read_text
 from attractor.engine.sources import from_copies
 from attractor.errors import AttractorError
 from attractor.graph.answers import is_engines
@@ -24,6 +23,7 @@ from attractor.runs.forecast import Forecast, Hop
 from attractor.runs.loading import Extensions
 from attractor.runs.outline import Models, known_values
 from attractor.runs.runner import Runner
+from attractor.runs.starters import read_pipeline
 
 MAX_NESTING = 50
 
@@ -80,7 +80,7 @@ def dry_run(
     """Each stage along the route that a run takes if all goes well. It takes what `attractor.run` takes."""
     own = {name: options.pop(name, None) for call in (Runner, Runner.run) for name in signature(call).parameters}
     extensions: dict[str, Any] = {name: own[name] for name in Extensions.__struct_fields__ if own.get(name)}
-    loader = Extensions(**extensions).loader(read_text if files is None else from_copies(files))
+    loader = Extensions(**extensions).loader(read_pipeline if files is None else from_copies(files))
     pipeline, diagnostics = loader.load(str(file))
     if not Path(workdir).is_dir():
         raise AttractorError(f"the workdir {workdir} is not a folder; create it first")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from attractor.config import read_text
 from attractor.graph.lint import Rule
 from attractor.graph.load import Loader, Transform
 from attractor.graph.paths import FileReader
 from attractor.graph.source import Diagnostic
 from attractor.runs.model_lint import retired_models
-from attractor.runs.plugins import installed
+from attractor.runs.plugins import declared, installed
+from attractor.runs.starters import read_pipeline
 
 if TYPE_CHECKING:
     from attractor.engine.handlers.registry import BackendFunction, CustomHandler
@@ -26,11 +26,11 @@ class Extensions(Struct, frozen=True, kw_only=True):
     transforms: Sequence[Transform] = ()
     rules: Sequence[Rule] = ()
 
-    def loader(self, read: FileReader = read_text) -> Loader:
+    def loader(self, read: FileReader = read_pipeline) -> Loader:
         """With what installed packages add, which comes before what was given."""
         transforms = (*installed("transforms").values(), *self.transforms)
         rules = (retired_models, *installed("rules").values(), *self.rules)
-        return Loader(read, transforms, rules, (*installed("handlers"), *self.handlers))
+        return Loader(read, transforms, rules, (*declared("handlers"), *self.handlers))
 
 
 def validate(file: str | Path) -> list[Diagnostic]:

@@ -3,37 +3,43 @@
 import contextlib
 import os
 import sys
-from functools import cache
+from functools import cache, reduce
+from importlib import import_module
 from typing import Any
 
 from attractor.errors import AttractorError
 
 
+def declared(kind: str) -> dict[str, tuple[str, str]]:
+    """The target and the package of each name in the group `attractor.<kind>`. Nothing is imported."""
+    return _groups(tuple(sys.path)).get(f"[attractor.{kind}]", {})
+
+
 def installed(kind: str) -> dict[str, Any]:
     """The objects in the group `attractor.<kind>`, by name."""
-    if not _any_installed(tuple(sys.path)):
-        return {}
-    from importlib.metadata import entry_points
-
     found: dict[str, Any] = {}
-    for point in sorted(entry_points(group=f"attractor.{kind}"), key=lambda point: point.name):
+    for name, (target, package) in sorted(declared(kind).items()):
+        module, _, attributes = (part.strip() for part in target.partition("[")[0].partition(":"))
         try:
-            found[point.name] = point.load()
+            found[name] = reduce(getattr, filter(None, attributes.split(".")), import_module(module))
         except Exception as error:
-            package = point.dist.name if point.dist else point.module
-            raise AttractorError(
-                f"the plug-in {point.value} does not load ({error!r}); mend or uninstall {package}"
-            ) from error
+            problem = f"the plug-in {target} does not load ({error!r}); mend or uninstall {package}"
+            raise AttractorError(problem) from error
     return found
 
 
 @cache
-def _any_installed(path: tuple[str, ...]) -> bool:
-    """A quick look, since importlib.metadata alone would add half to the time of `attractor validate`."""
+def _groups(path: tuple[str, ...]) -> dict[str, dict[str, tuple[str, str]]]:
+    """Read by hand, since importlib.metadata alone would add half to the time of `attractor validate`."""
+    groups: dict[str, dict[str, tuple[str, str]]] = {}
     for folder in filter(os.path.isdir, path):
-        for name in os.listdir(folder):
-            if name.endswith((".dist-info", ".egg-info")):
-                with contextlib.suppress(OSError), open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
-                    if b"[attractor." in file.read():
-                        return True
-    return False
+        for name in sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))):
+            group, package = "", name.rpartition(".")[0].partition("-")[0]
+            with contextlib.suppress(OSError), open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
+                for line in map(str.strip, file.read().decode(errors="replace").splitlines()):
+                    if line.startswith("["):
+                        group = line
+                    elif "=" in line and not line.startswith("#"):
+                        key, _, target = line.partition("=")
+                        groups.setdefault(group, {}).setdefault(key.strip(), (target.strip(), package))
+    return groups

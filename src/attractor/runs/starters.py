@@ -1,5 +1,6 @@
 """Pipelines to copy and edit. The first line of each is a comment that says what it does."""
 
+import os
 from pathlib import Path
 
 from attractor.config import read_text
@@ -7,6 +8,14 @@ from attractor.errors import AttractorError
 from attractor.graph.source import did_you_mean
 
 _FILES = Path(__file__).with_name("starter_files")
+TEMPLATES = Path(__file__).parents[1] / "templates"
+
+
+def read_pipeline(path: str) -> str:
+    """Read a pipeline, or a file that one includes. Where `templates/NAME` is missing, the package's own stands in."""
+    folder, _, name = os.path.normpath(path).partition("/")
+    shipped = folder == "templates" and not os.path.lexists(path) and (TEMPLATES / name).is_file()
+    return read_text(TEMPLATES / name if shipped else path)
 
 
 def starters() -> dict[str, str]:
