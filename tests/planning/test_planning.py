@@ -190,7 +190,7 @@ def test_plan_overwrites_only_by_force_and_shows_the_prd_to_the_specs_author(pro
     project.write(".attractor/prd.md", "# Mine, at $5")
     assert "--force" in cli("plan", "--prd", "--from-prompt", "Sums").err
     assert cli("plan").code == 2
-    fake.queue("I have written it.", "# Spec")
+    fake.queue("I have written it.", "```markdown\n# Spec\n```")
     assert cli("plan", "--spec", "--from-prompt", "Sums", "-o", "../out/spec.md").code == 0
     assert "# Mine, at $5" in fake.requests[0].prompt
     assert project.read("../out/spec.md") == "# Spec\n"
@@ -271,6 +271,14 @@ def test_a_task_that_does_not_pass_stays_open_and_fails_the_run(project, script)
     assert report.status == "failed"
     assert "did not pass in 3 attempts" in report.error
     assert statuses(project) == ["open"] * 3
+
+
+def test_a_run_that_is_stuck_leaves_no_task_that_the_agent_closed(project):
+    script = project.script(visit("implement", "perl -pi -e s/open/closed/ .attractor/tasks/*"))
+    report = attractor.run(scaffolded(project), script=script)
+    assert (report.status, statuses(project)) == ("paused", ["open"] * 3)
+    [path] = project.workdir.glob(".attractor/tasks/*.json")
+    assert json.loads(path.read_text())["status"] == "open"
 
 
 def test_tasks_left_blocked_fail_the_run(project):

@@ -15,6 +15,7 @@ from attractor.planning.checks import check_for
 from attractor.planning.tasks import Epic, Task, Tracker, digest_of, in_order
 
 DEFAULT_ATTEMPTS = 3
+_FENCED = re.compile(r"(`{3,})(?:markdown|md)?\n(.*)\n\1", re.DOTALL)
 
 
 async def handle(step: Step) -> Outcome:
@@ -43,7 +44,8 @@ async def _read(step: Step) -> Outcome:
 
 
 async def _write(step: Step) -> Outcome:
-    name, text = _given(step, "path"), _given(step, "text").strip() + "\n"
+    name, text = _given(step, "path"), _given(step, "text").strip()
+    text = (fenced[2] if (fenced := _FENCED.fullmatch(text)) else text) + "\n"
     if not re.search(r"^#+ ", text, re.MULTILINE):
         raise StageFailure("the reply has no Markdown heading, so it is not the document; reply with the whole of it")
     # Only whoever started the run can name a file outside the workdir.
@@ -118,6 +120,11 @@ async def _attempt(step: Step) -> Outcome:
     raise StageFailure(f"{task.id} did not pass in {limit} attempts. Left undone: {_listed(epic.unfinished)}")
 
 
+async def _audit(step: Step) -> Outcome:
+    await _audited(step)
+    return Outcome()
+
+
 async def _close(step: Step) -> Outcome:
     tracker, epic = await _epic(step)
     if (task := _in_hand(step, epic)).status != "closed":
@@ -143,6 +150,8 @@ async def _audited(step: Step) -> tuple[Tracker, Epic]:
         if tasks[name].status == "closed":
             step.run.warn(f"{name} was closed before it had passed, and has been opened again")
             await tracker.set_status(epic, tasks[name], "open")
+    if epic.status == "closed" and epic.unfinished:
+        await tracker.set_status(epic, epic, "open")
     return tracker, epic
 
 
@@ -191,5 +200,6 @@ _HANDLERS = {
     "tasks.scaffold": _scaffold,
     "tasks.next": _next,
     "tasks.attempt": _attempt,
+    "tasks.audit": _audit,
     "tasks.close": _close,
 }
