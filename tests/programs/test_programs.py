@@ -9,7 +9,7 @@ import attractor
 from attractor.errors import AttractorError
 from tests.support import programs
 from tests.support.fake import KEY, Fault, Reply, call
-from tests.support.project import wait_until
+from tests.support.project import finish, wait_until
 
 PASS = 'Finished.\n{"outcome": "success"}'
 SHELLS = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd"), "gemini": ("run_shell_command", "command")}
@@ -181,6 +181,16 @@ def test_a_thread_passes_between_a_program_and_the_built_in_agent(project, fake)
     body = f'{THREAD} c [prompt="Third"]; b [backend=agent]; start -> a -> b -> c -> done'
     assert project.run(body, backend="claude").status == "completed"
     assert "By the program." in sent(fake.requests[2]) and "By the agent." in sent(fake.requests[3])
+
+
+def test_steering_is_heard_before_the_stage_ends(project, fake):
+    fake.queue(shell("touch waiting; until [ -e go ]; do sleep 0.1; done"), "With spaces.", "With tabs.")
+    process = project.start("run", project.pipeline(stage()), "--backend=claude", "--run-id=r", "--json")
+    wait_until((project.workdir / "waiting").exists)
+    project.cli("steer", "r", "Indent with tabs")
+    project.write("go", "")
+    assert finish(process).json["context"]["last_response"] == "With tabs."
+    assert len(fake.requests) == 3 and "Indent with tabs" in sent(fake.requests[2])
 
 
 def test_a_killed_run_continues_its_session(project, fake):

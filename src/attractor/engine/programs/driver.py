@@ -56,7 +56,9 @@ class ProgramBackend(Struct, frozen=True):
         )
         step.run.warn(f"`{name}` calls the model itself, and can overshoot a budget by {by}")
         meter = Meter(step)
-        while progress.reply is None:
+        # A running program cannot be steered, so it is started again to hear what came in the meantime.
+        while progress.reply is None or (task.conversation.transcript.steering and not progress.reply.unfinished):
+            progress.reply = None
             if 0 < step.stage.max_turns <= progress.turns:
                 return Reply("", TURN_LIMIT)
             await step.before_effect()
