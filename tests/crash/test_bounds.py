@@ -107,6 +107,18 @@ def test_a_pause_in_one_branch_lets_the_calls_of_the_others_finish(project, fake
     assert ["ran"] in [[result.split()[0] for result in seen.results] for seen in fake.requests]
 
 
+def test_a_pause_does_not_wait_out_another_branchs_retry(project, fake):
+    def respond(seen):
+        if seen.prompt.startswith("Wait"):
+            return Fault(429, headers={"retry-after": "500"})
+        return wait_until(lambda: len(fake.requests) == 2) and BAD_KEY
+
+    fake.respond = respond
+    report = project.run(forked(wait='prompt="Wait"', stop='prompt="Stop"'))
+    assert (report.status, len(fake.requests)) == ("paused", 2)
+    assert "invalid x-api-key" in report.error
+
+
 @pytest.fixture
 def skip_an_hour(monkeypatch):
     def skip():

@@ -176,7 +176,7 @@ async def test_a_page_from_a_proxy_is_told_by_its_title(fake):
 
 
 async def test_a_message_is_one_short_printable_line(fake):
-    error = await played(fake, fault(400, message="first\n\x1b[2Jsecond " + "x" * 99_999, code="odd"))
+    error = await played(fake, fault(400, message="first\n\x1b[2Jsecond " + "x" * 9_999, code="odd"))
     assert str(error).isprintable()
     assert len(str(error)) < 1100
     assert error.error_code == "odd"

@@ -51,7 +51,7 @@ def test_it_runs_once_for_each_stop_and_not_for_a_run_that_had_ended(project):
 def test_the_callers_command_replaces_the_config_files(project):
     configure(on_stop="touch configured")
     project.run(PASSES, on_stop="")
-    project.run(PASSES, on_stop="touch given")
+    assert project.cli("run", project.pipeline(PASSES), "--on-stop", "touch given").code == 0
     assert os.listdir(project.workdir) == ["given"]
 
 

@@ -85,7 +85,7 @@ class AgentBackend(Struct, frozen=True):
             fallback_models=fallbacks_of(stage, settings),
             reasoning_effort=stage.reasoning_effort or None,
             max_tokens=stage.max_tokens,
-            retry=RetryPolicy(settings.provider_retries, max_delay=600),
+            retry=RetryPolicy(settings.provider_retries, max_delay=600, sleep=step.run.rest),
             profile=None if self.has_tools else NO_TOOLS,
             goal=step.lane.inputs.get("graph.goal", ""),
             instruction=step.expand(stage.system_prompt),

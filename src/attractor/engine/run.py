@@ -1,6 +1,7 @@
 """A run as its owner holds it, and a step of it as a handler sees it."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -89,6 +90,14 @@ class Run:
 
     def stirred(self) -> Awaitable[object]:
         return self._stir.wait()
+
+    async def rest(self, seconds: float) -> None:
+        """Sleep, unless the run halts meanwhile."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.halted:
+                    await self.stirred()
+                raise self.halted
 
     async def before_effect(self, announcement: Record | None = None) -> None:
         """Put everything so far on disk, with the record that announces the effect, unless the run has halted."""

@@ -69,7 +69,7 @@ async def _attempt(step: Step) -> Outcome:
         return Outcome("fail", failure_reason=f"it has had the {stage.max_visits} visits that max_visits allows")
     if step.visit.start.delay:
         await step.run.before_effect()
-        await asyncio.sleep(-step.elapsed)
+        await step.run.rest(-step.elapsed)
     try:
         if stage.timeout is None or stage.kind in _KEEP_THEIR_OWN_TIME:
             return await handler(step)

@@ -23,6 +23,7 @@ class RetryPolicy(Struct, frozen=True):
     """Told the error, the number of the retry from 1, and the delay."""
     should_retry: Callable[[SDKError], bool] | None = None
     """Decides in place of the error's own `retryable`. The limits above still hold."""
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 
     def backoff(self, retries: int) -> float:
         """The seconds to wait when that many retries have been made."""
@@ -47,4 +48,4 @@ async def retry(call: Callable[[], Awaitable[T]], policy: RetryPolicy) -> T:
                 raise
             if policy.on_retry:
                 policy.on_retry(error, retries + 1, delay)
-            await asyncio.sleep(delay)
+            await policy.sleep(delay)
