@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.fake import FakeProvider
 from tests.support.needs import REAL_ENVIRONMENT
 from tests.support.project import Project
+from tests.support.serving import serve  # noqa: F401
 
 AGENT_PROGRAMS = {"claude", "codex", "gemini", "bd"}
 

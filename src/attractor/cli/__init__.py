@@ -29,6 +29,7 @@ _MODULES = {
     "steer": "managing",
     "cancel": "managing",
     "rm": "managing",
+    "serve": "serving",
     "models": "setup",
     "doctor": "setup",
 }

@@ -2,87 +2,23 @@
 
 import shlex
 import sys
-from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
 from attractor.cli.foreground import attend
+from attractor.cli.options import CONFINING, SETTINGS, SHOWING, STARTING, pairs, with_options
 from attractor.cli.output import json_option, say
 from attractor.runs.creation import one_task
-
-
-def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if bad := [pair for pair in given if "=" not in pair[1:]]:
-        raise click.BadParameter(f"{bad[0]!r} is not {option.metavar}")
-    return dict(pair.split("=", 1) for pair in given)
-
-
-_SHARED = (
-    click.option("--model", metavar="M", help="The model for stages that name none."),
-    click.option("--provider", metavar="P", help="The provider for stages that name no model."),
-    click.option(
-        "--map-model",
-        metavar="OLD=NEW",
-        multiple=True,
-        callback=_pairs,
-        help="Use NEW wherever the pipeline says OLD. OLD may be *.",
-    ),
-    click.option(
-        "--max-budget-usd", metavar="X", type=click.FloatRange(0), help="Pause before spending more.  [default: 50]"
-    ),
-    click.option(
-        "--max-steps", metavar="N", type=click.IntRange(1), help="Pause after this many stages.  [default: 1000]"
-    ),
-    click.option(
-        "--script",
-        metavar="FILE",
-        type=click.Path(),
-        help="Stand in for every model with the replies in this TOML file.",
-    ),
-    click.option("--backend", metavar="B", help="What does LLM stages: auto, agent, claude, codex or gemini."),
-    click.option("--auto-approve", is_flag=True, default=None, help="Approve at human gates, except after a failure."),
-    click.option("--on-stop", metavar="COMMAND", help="Run this when the run pauses or ends."),
-    click.option("-v", "--verbose", is_flag=True, help="Also show prompts, replies and tool output."),
-    json_option,
-)
-
-
-_STARTING = (
-    click.option(
-        "-w",
-        "--workdir",
-        metavar="DIR",
-        default=".",
-        type=click.Path(),
-        help="Where the work is done.  [default: here]",
-    ),
-    click.option("--run-id", metavar="ID", help="Name the run."),
-    click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here."),
-    click.option("--worktree", is_flag=True, help="Work on a copy of the files, and leave a branch to review."),
-    click.option("--no-tools", is_flag=True, help="Make each LLM stage one completion, with no tools."),
-    click.option("--system-prompt", metavar="TEXT", help="In place of the agent's whole system prompt."),
-    click.option("--sandbox", is_flag=True, help="Confine commands with bubblewrap."),
-    click.option("--docker", is_flag=True, help="Run commands in a container."),
-    click.option("--docker-image", metavar="IMAGE", help="The container's image.  [default: python:3.12-slim]"),
-    click.option("--allow-network", is_flag=True, help="Let confined commands use the network."),
-)
-
-Command = Callable[..., None]
-
-
-def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
-@click.option("--var", "variables", metavar="K=V", multiple=True, callback=_pairs, help="Set the value $K.")
+@click.option("--var", "variables", metavar="K=V", multiple=True, callback=pairs, help="Set the value $K.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be run.")
-@with_options(*_STARTING, *_SHARED)
+@with_options(*STARTING, *CONFINING, *SETTINGS, *SHOWING)
 def run(file: str, dry_run: bool, as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a pipeline.
 
@@ -97,7 +33,7 @@ def run(file: str, dry_run: bool, as_json: bool, verbose: bool, **options: Any) 
 
 @click.command()
 @click.argument("run_id", metavar="ID")
-@with_options(*_SHARED)
+@with_options(*SETTINGS, *SHOWING)
 def resume(run_id: str, as_json: bool, verbose: bool, **changes: Any) -> None:
     """Carry on a run that paused or was interrupted. Nothing that had finished is done again."""
     sys.exit(attend(lambda runner: runner.resume(run_id, **changes), as_json=as_json, verbose=verbose))
@@ -121,7 +57,7 @@ def answer(run_id: str, text: str, question: str | None, as_json: bool) -> None:
 @click.option("--from", "stage", metavar="STAGE", required=True, help="Its last visit; STAGE#2 is its second.")
 @click.option("--pipeline", metavar="FILE", type=click.Path(), help="An edited pipeline to go on with.")
 @click.option("--run-id", "new_id", metavar="ID", help="Name the new run.")
-@with_options(*_SHARED)
+@with_options(*SETTINGS, *SHOWING)
 def fork(run_id: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Start a new run from a stage of an old one, with the context and files of that moment.
 
@@ -135,7 +71,7 @@ def fork(run_id: str, as_json: bool, verbose: bool, **options: Any) -> None:
 @click.option("--allowed-tools", metavar="RULES", default="", help="Such as Read,Grep,Bash(git:*).")
 @click.option("--mcp", "mcp_servers", metavar="NAMES", default="", help="MCP servers from your config file.")
 @click.option("--max-turns", metavar="N", type=click.IntRange(0), default=0, help="Fail after this many replies.")
-@with_options(*_STARTING, *_SHARED)
+@with_options(*STARTING, *CONFINING, *SETTINGS, *SHOWING)
 def agent(prompt: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Give the coding agent one task, and print its answer. With - for PROMPT, the task is read from stdin.
 

@@ -1,6 +1,7 @@
 """The owner's side of the inbox. A letter is removed in the same commit as the record that it gives rise to."""
 
 import contextlib
+import time
 
 from attractor.engine.asking import accept
 from attractor.engine.run import Run
@@ -30,5 +31,9 @@ def collect(run: Run) -> bool:
             run.cancel_letter = number  # It stays until the run has stopped, so that a crash does not lose it.
             continue
         journal.consume(number)
+    if state.queue:  # Its questions are open to whoever watches the queue, so their time runs.
+        for name, asked in list(state.questions.items()):
+            if asked.deadline and asked.deadline <= time.time():
+                accept(run, name, asked.question.default, "timeout")
     journal.commit()
     return bool(letters)

@@ -7,9 +7,11 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
+from msgspec import Struct
 
 from attractor.journal.lanes import Visit
 from attractor.journal.records import Outcome
@@ -18,6 +20,26 @@ from attractor.journal.state import RunState
 ARTIFACT_SIZE = 102_400
 
 _RESERVED = ("manifest.json", "checkpoint.json", "artifacts")
+
+
+class Checkpoint(Struct, kw_only=True):
+    timestamp: datetime
+    current_node: str | None
+    completed_nodes: list[str]
+    node_retries: dict[str, int]
+    context: dict[str, Any]
+    logs: list[str]
+
+
+def checkpoint_of(state: RunState, folder: Path) -> Checkpoint:
+    return Checkpoint(
+        timestamp=datetime.fromtimestamp(state.updated, UTC),
+        current_node=state.completed[-1] if state.completed else None,
+        completed_nodes=state.completed,
+        node_retries={name: n for name, visit in state.latest.items() if (n := visit.start.attempt - 1)},
+        context=outline(state.main.context, folder),
+        logs=state.warnings,
+    )
 
 
 class RunFolder:
@@ -59,16 +81,8 @@ class RunFolder:
             "start_time": datetime.fromtimestamp(created.at, UTC),
             "status": state.status,
         }
-        checkpoint = {
-            "timestamp": datetime.fromtimestamp(state.updated, UTC),
-            "current_node": state.completed[-1] if state.completed else None,
-            "completed_nodes": state.completed,
-            "node_retries": {name: n for name, visit in state.latest.items() if (n := visit.start.attempt - 1)},
-            "context": outline(state.main.context, self.path),
-            "logs": state.warnings,
-        }
         _replace(f"{self.path}/manifest.json", _json(manifest))
-        _replace(f"{self.path}/checkpoint.json", _json(checkpoint))
+        _replace(f"{self.path}/checkpoint.json", _json(checkpoint_of(state, self.path)))
         self._length = state.length
 
     def _write_artifacts(self) -> None:

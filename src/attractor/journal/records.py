@@ -201,6 +201,11 @@ class Joined(_LaneRecord):
 class Asked(_LaneRecord):
     question: Question
 
+    @property
+    def deadline(self) -> float | None:
+        """The Unix time at which a run in a queue takes the default answer."""
+        return self.at + timeout if (timeout := self.question.timeout) is not None and self.question.default else None
+
 
 class Answered(_LaneRecord):
     question: str

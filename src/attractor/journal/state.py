@@ -68,6 +68,11 @@ class RunState:
         self.length += 1
         self.updated = record.at
 
+    @property
+    def deadline(self) -> float | None:
+        """The Unix time at which a paused run in a queue is to be taken again."""
+        return min(filter(None, (asked.deadline for asked in self.questions.values())), default=None)
+
     def clock(self, now: float) -> float:
         """The seconds for which the run had been running at that Unix time."""
         return now - self.idle

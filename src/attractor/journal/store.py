@@ -1,6 +1,7 @@
 """The SQL store that holds every run's records."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,11 +13,13 @@ from msgspec import Struct
 from attractor.errors import AttractorError
 from attractor.journal.inbox import Letter
 from attractor.journal.records import Record, Status
+from attractor.journal.state import RunState
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         """CREATE TABLE runs (id TEXT PRIMARY KEY, name TEXT NOT NULL, workdir TEXT NOT NULL,
-            status TEXT NOT NULL, cost_usd REAL NOT NULL, created REAL NOT NULL, updated REAL NOT NULL)""",
+            status TEXT NOT NULL, cost_usd REAL NOT NULL, created REAL NOT NULL, updated REAL NOT NULL,
+            questions INTEGER NOT NULL, queue TEXT NOT NULL)""",
         "CREATE INDEX runs_by_age ON runs (created)",
         "CREATE TABLE records (run TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (run, seq))",
         "CREATE TABLE inbox (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, body BLOB NOT NULL)",
@@ -48,11 +51,20 @@ class Listing(Struct, gc=False):
     cost_usd: float
     created: float
     updated: float
+    questions: int
+    """How many are open."""
+    queue: str
+
+    @classmethod
+    def of(cls, state: RunState) -> "Listing":
+        run, waiting = state.created, (len(state.questions), state.queue)
+        return cls(run.id, run.name, run.workdir, state.status, state.cost_usd, run.at, state.updated, *waiting)
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._turn = threading.Lock()
         try:
             self._db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             self._prepare()
@@ -102,7 +114,7 @@ class Store:
     def _write(self, *statements: Statement) -> None:
         db = self._db
         try:
-            with db:
+            with self._turn, db:
                 db.execute("BEGIN IMMEDIATE")
                 for sql, rows in statements:
                     db.executemany(sql, rows)
@@ -111,7 +123,8 @@ class Store:
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
         try:
-            return self._db.execute(sql, parameters).fetchall()
+            with self._turn:
+                return self._db.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._error(error) from error
 
@@ -121,8 +134,9 @@ class Store:
         if letters:
             statements.append(("DELETE FROM inbox WHERE id = ?", [(letter,) for letter in letters]))
         if listing:
-            upsert = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET status = excluded.status, cost_usd = excluded.cost_usd, updated = excluded.updated"""
+            upsert = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET status = excluded.status, cost_usd = excluded.cost_usd, updated = excluded.updated,
+                questions = excluded.questions, queue = excluded.queue"""
             statements.append((upsert, [msgspec.structs.astuple(listing)]))
         self._write(*statements)
 
@@ -155,12 +169,20 @@ class Store:
             raise StoreError(f"a letter to run {run} in {self.path} is damaged ({error}); {advice}") from error
 
     def listings(
-        self, *, prefix: str = "", statuses: Collection[str] = (), limit: int = 50, offset: int = 0
+        self,
+        *,
+        prefix: str = "",
+        statuses: Collection[str] = (),
+        waiting: bool = False,
+        limit: int = 50,
+        offset: int = 0,
     ) -> list[Listing]:
-        """Newest first."""
+        """Newest first. With `waiting`, only those that need a person."""
         tests, bounds = (["id >= ? AND id < ?"], (prefix, prefix + "\x7f")) if prefix else ([], ())
         if statuses:
             tests.append(f"status IN ({', '.join('?' * len(statuses))})")
+        if waiting:
+            tests.append("(status = 'paused' OR questions > 0)")
         where = f"WHERE {' AND '.join(tests)}" if tests else ""
         sql = f"SELECT * FROM runs {where} ORDER BY created DESC LIMIT ? OFFSET ?"
         return [Listing(*row) for row in self._query(sql, *bounds, *statuses, limit, offset)]

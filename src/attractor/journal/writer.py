@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -19,7 +19,16 @@ def read_state(store: Store, run: str) -> RunState:
     records = store.records(run)
     if not isinstance(created := next(records, None), RunCreated):
         raise StoreError(f"run {run} in {store.path} has no records")
-    state = RunState(created)
+    return _fold(store, RunState(created), records)
+
+
+def catch_up(store: Store, state: RunState) -> RunState:
+    """Add to a state what its run's owner has committed since."""
+    return _fold(store, state, store.records(state.created.id, state.length))
+
+
+def _fold(store: Store, state: RunState, records: Iterable[Record]) -> RunState:
+    run = state.created.id
     for record in records:
         try:
             state.apply(record)
@@ -40,7 +49,7 @@ class Journal:
         self._pending: list[Record] = []
         self._rows: list[tuple[str, int, bytes]] = []
         self._letters: list[int] = []
-        self._listed: tuple[str, float] | None = None
+        self._listed: tuple[str, float, int] | None = None
         self._failure: StoreError | None = None
 
     @classmethod
@@ -79,9 +88,8 @@ class Journal:
         if not (self._rows or self._letters):
             return
         state, listing = self.state, None
-        if (listed := (state.status, state.cost_usd)) != self._listed:
-            created = state.created
-            listing = Listing(self._id, created.name, created.workdir, *listed, created.at, state.updated)
+        if (listed := (state.status, state.cost_usd, len(state.questions))) != self._listed:
+            listing = Listing.of(state)
         try:
             self.store.append(self._rows, listing, self._letters)
         except StoreError as error:

@@ -1,10 +1,12 @@
 """A picture of a pipeline. It is drawn from the typed pipeline, so Graphviz sees none of the file's own attributes."""
 
 import html
+import subprocess
+import sys
 import textwrap
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib.util import find_spec
 from urllib.parse import quote
 
 from attractor.errors import AttractorError
@@ -14,6 +16,7 @@ from attractor.graph.words import is_failure, owns_failure
 FORMATS = ("svg", "png")
 MAX_STAGES = 1000
 MAX_EDGES = 2000
+MAX_SECONDS = 60
 """Graphviz's layout takes far more than linear time."""
 
 _LOOKS = {
@@ -29,8 +32,14 @@ _LOOKS = {
 }
 """Shape, fill and outline."""
 _RED, _GREY = "#b91c1c", "#64748b"
-_GRAPHVIZ = threading.Lock()
-"""The library keeps global state."""
+_LAY_OUT = """import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))"""
+"""In a process of its own, since Graphviz cannot be interrupted, and would hold up a server."""
+
+
+class CannotDraw(AttractorError):
+    pass
 
 
 def stage_element(stage: str) -> str:
@@ -42,14 +51,14 @@ def draw(pipeline: Pipeline, format: str = "svg") -> bytes:
     if format not in FORMATS:
         raise AttractorError(f"cannot draw a {format!r} file; name one that ends in .svg or .png")
     if len(pipeline.stages) > MAX_STAGES or len(pipeline.edges) > MAX_EDGES:
-        raise AttractorError(f"a drawing holds up to {MAX_STAGES:,} stages and {MAX_EDGES:,} edges; use attractor info")
+        raise CannotDraw(f"a drawing holds up to {MAX_STAGES:,} stages and {MAX_EDGES:,} edges; use attractor info")
+    if not find_spec("pygraphviz"):
+        raise CannotDraw("drawing needs pygraphviz; install Attractor with its `ui` extra")
+    argv, text = [sys.executable, "-P", "-c", _LAY_OUT, format], "\n".join(_statements(pipeline, format))
     try:
-        import pygraphviz  # pyright: ignore[reportMissingTypeStubs]
-    except ImportError as error:
-        raise AttractorError("drawing needs pygraphviz; install Attractor with its `ui` extra") from error
-    with _GRAPHVIZ:
-        graph = pygraphviz.AGraph(string="\n".join(_statements(pipeline, format)))
-        return graph.draw(format=format, prog="dot") or b""  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
+        return subprocess.run(argv, input=text.encode(), capture_output=True, timeout=MAX_SECONDS, check=True).stdout
+    except subprocess.SubprocessError as error:
+        raise CannotDraw(f"Graphviz could not lay it out within {MAX_SECONDS}s; use attractor info") from error
 
 
 def _statements(pipeline: Pipeline, format: str) -> Iterator[str]:

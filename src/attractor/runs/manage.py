@@ -44,12 +44,14 @@ class Manager:
     def __exit__(self, *_: object) -> None:
         self.home.close()
 
-    def runs(self, *, statuses: Collection[Status] = (), limit: int | None = None, offset: int = 0) -> list[Listing]:
-        """Newest first."""
+    def runs(
+        self, *, statuses: Collection[Status] = (), waiting: bool = False, limit: int | None = None, offset: int = 0
+    ) -> list[Listing]:
+        """Newest first. With `waiting`, only those that are paused or have an open question."""
         end = None if limit is None else offset + limit
         stored = {*statuses, "running"} if "interrupted" in statuses else statuses
         most = sys.maxsize if end is None or "running" in stored else end
-        found = map(self._truly, self.home.store.listings(statuses=stored, limit=most))
+        found = map(self._truly, self.home.store.listings(statuses=stored, waiting=waiting, limit=most))
         return list(islice((run for run in found if not statuses or run.status in statuses), offset, end))
 
     def _truly(self, run: Listing) -> Listing:

@@ -98,9 +98,11 @@ class Outline(Struct, kw_only=True):
     limits: Limits
 
 
-def outline(pipeline: Pipeline, workdir: str | Path = ".", client: Client | None = None) -> Outline:
-    """Models and limits are those of a run in `workdir` with no options."""
-    chosen = settings.for_new_run(pipeline, Path(workdir), {})
+def outline(
+    pipeline: Pipeline, workdir: str | Path = ".", client: Client | None = None, chosen: Settings | None = None
+) -> Outline:
+    """Without `chosen`, models and limits are those of a run in `workdir` with no options."""
+    chosen = chosen or settings.for_new_run(pipeline, Path(workdir), {})
     models, lookup = Models(chosen, client), lookup_in(known_values(pipeline, {}))
     return Outline(
         name=pipeline.name,

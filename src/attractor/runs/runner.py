@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
@@ -18,8 +19,9 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Answer
-from attractor.journal.records import ENDINGS, Record, RunCreated, RunQueued, Settings, Warned
+from attractor.journal.records import ENDINGS, Record, RunCreated, RunQueued, RunStopped, Settings, Warned
 from attractor.journal.state import RunState
+from attractor.journal.store import StoreError
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
 from attractor.runs import forking, own_worktree, services, settings
@@ -183,6 +185,31 @@ class Runner:
             given = self._services(state, chosen, {})
             with home.occupy(state.created.workdir, run):
                 return await self._drive(Journal(home.store, state), chosen, given, hook)
+
+    async def take(self, run: str, on_stop: str | None = None) -> float | None:
+        """Carry on a run for its queue. Gives the Unix time at which a question's timeout makes it due again.
+
+        Nobody is there to see a refusal, so one pauses the run, with the reason.
+        """
+        home = self.home
+        if not (listing := home.store.listing(run)) or listing.status in ENDINGS:
+            return None
+        if listing.status == "paused" and not home.store.letters(run):
+            deadline = read_state(home.store, run).deadline
+            if deadline is None or deadline > time.time():
+                return deadline
+        try:
+            report = await self.resume(run, on_stop=on_stop)
+        except StoreError:
+            raise
+        except (AttractorError, OSError) as refusal:
+            with home.own(run):
+                journal = Journal(home.store, state := read_state(home.store, run))
+                if state.status not in ENDINGS:
+                    journal.append(RunStopped("paused", str(refusal)))
+                    journal.commit()
+            return None
+        return read_state(home.store, run).deadline if report.questions else None
 
     async def answer(self, run_id: str, text: str, question: str | None = None) -> Report:
         """Answer a run's open question. If no process has the run, this one carries it on."""

@@ -64,11 +64,16 @@ class _UserConfig(_ProjectConfig):
     """These three are for the model client and the agent to read."""
 
 
-def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings:
+def configured(workdir: Path) -> Settings:
     settings = Settings()
     for config in (read_config(user_config_path(), _UserConfig), read_config(workdir / PROJECT_FILE, _ProjectConfig)):
         settings = _merged(settings, msgspec.to_builtins(config))
-    settings = _merged(settings, {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd})
+    return settings
+
+
+def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings:
+    limits = {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd}
+    settings = _merged(configured(workdir), limits)
     return changed(_merged(settings, {"confinement": _confinement(options)}), options)
 
 

@@ -1,0 +1,74 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import click
+
+from attractor.cli.output import json_option
+
+
+def pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in given if "=" not in pair[1:]]:
+        raise click.BadParameter(f"{bad[0]!r} is not {option.metavar}")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+SETTINGS = (
+    click.option("--model", metavar="M", help="The model for stages that name none."),
+    click.option("--provider", metavar="P", help="The provider for stages that name no model."),
+    click.option(
+        "--map-model",
+        metavar="OLD=NEW",
+        multiple=True,
+        callback=pairs,
+        help="Use NEW wherever the pipeline says OLD. OLD may be *.",
+    ),
+    click.option(
+        "--max-budget-usd", metavar="X", type=click.FloatRange(0), help="Pause before spending more.  [default: 50]"
+    ),
+    click.option(
+        "--max-steps", metavar="N", type=click.IntRange(1), help="Pause after this many stages.  [default: 1000]"
+    ),
+    click.option(
+        "--script",
+        metavar="FILE",
+        type=click.Path(),
+        help="Stand in for every model with the replies in this TOML file.",
+    ),
+    click.option("--backend", metavar="B", help="What does LLM stages: auto, agent, claude, codex or gemini."),
+    click.option("--auto-approve", is_flag=True, default=None, help="Approve at human gates, except after a failure."),
+    click.option("--on-stop", metavar="COMMAND", help="Run this when the run pauses or ends."),
+)
+SHOWING = (
+    click.option("-v", "--verbose", is_flag=True, help="Also show prompts, replies and tool output."),
+    json_option,
+)
+
+STARTING = (
+    click.option(
+        "-w",
+        "--workdir",
+        metavar="DIR",
+        default=".",
+        type=click.Path(),
+        help="Where the work is done.  [default: here]",
+    ),
+    click.option("--run-id", metavar="ID", help="Name the run."),
+    click.option("--logs-dir", metavar="DIR", type=click.Path(file_okay=False), help="Write the run folder here."),
+    click.option("--worktree", is_flag=True, help="Work on a copy of the files, and leave a branch to review."),
+    click.option("--no-tools", is_flag=True, help="Make each LLM stage one completion, with no tools."),
+    click.option("--system-prompt", metavar="TEXT", help="In place of the agent's whole system prompt."),
+)
+CONFINING = (
+    click.option("--sandbox", is_flag=True, help="Confine commands with bubblewrap."),
+    click.option("--docker", is_flag=True, help="Run commands in a container."),
+    click.option("--docker-image", metavar="IMAGE", help="The container's image.  [default: python:3.12-slim]"),
+    click.option("--allow-network", is_flag=True, help="Let confined commands use the network."),
+)
+
+Command = Callable[..., None]
+
+
+def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)

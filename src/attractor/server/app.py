@@ -1,0 +1,78 @@
+"""Puts the server together."""
+
+import resource
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+from msgspec import Struct
+
+from attractor.errors import AttractorError
+from attractor.runs.runner import Runner
+from attractor.runs.settings import Options
+from attractor.server.api import route
+from attractor.server.guard import add_headers, guard
+from attractor.server.routes import SERVICE
+from attractor.server.service import Service
+from attractor.server.stream import Audience
+from attractor.server.workers import Workers
+
+MOST_BODY_BYTES = 2 * 1024 * 1024
+
+_PAGE = Path(__file__).with_name("page")
+
+
+class Setup(Struct, kw_only=True):
+    token: str
+    host: str
+    port: int
+    allowed_hosts: Sequence[str]
+    workdir: Path
+    max_concurrent: int
+    max_queued: int
+
+
+@asynccontextmanager
+async def serving(setup: Setup, options: Options) -> AsyncGenerator[int]:
+    """Gives the port that it listens on. `options` are for every run that it starts."""
+    if not (workdir := setup.workdir.resolve()).is_dir():
+        raise AttractorError(f"the workdir {setup.workdir} is not a folder; create it first")
+    _allow_open_files()
+    audience = Audience()
+    async with Runner(observers=[audience.observe]) as worker, AsyncExitStack() as stack:
+        workers = Workers(f"server in {workdir}", worker, setup.max_concurrent, options.get("on_stop"))
+        front = Runner(home=worker.home, client=worker.client, queue=workers)
+        app = _application(Service(front, audience, workdir, options, setup.max_queued), setup)
+        server = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+        await server.setup()
+        stack.push_async_callback(server.cleanup)
+        try:
+            await web.TCPSite(server, setup.host, setup.port, backlog=1024).start()
+        except OSError as error:
+            raise AttractorError(
+                f"cannot listen on {setup.host}:{setup.port} ({error}); give another --port"
+            ) from error
+        stack.callback(setattr, audience, "is_closing", True)
+        await stack.enter_async_context(workers.at_work())
+        yield server.addresses[0][1]
+
+
+def _application(service: Service, setup: Setup) -> web.Application:
+    async def index(_: web.Request) -> web.FileResponse:
+        return web.FileResponse(_PAGE / "index.html")
+
+    middlewares = [guard(setup.token, [setup.host, *setup.allowed_hosts])]
+    app = web.Application(middlewares=middlewares, client_max_size=MOST_BODY_BYTES)
+    app[SERVICE] = service
+    app.on_response_prepare.append(add_headers)
+    app.add_routes([web.get("/", index), web.static("/page", _PAGE)])
+    app.add_routes(web.RouteDef(each.method, each.path, each.handle, {}) for each in route)
+    return app
+
+
+def _allow_open_files() -> None:
+    """A run holds two locks and a connection, and its client another. The usual limit is 1,024, or 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(10_240, hard)), hard))

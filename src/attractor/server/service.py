@@ -1,0 +1,163 @@
+"""What the server does with runs, and the bounds that it keeps requests within."""
+
+import contextlib
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+from attractor.engine.sources import from_copies
+from attractor.errors import AttractorError
+from attractor.graph.pipeline import Pipeline
+from attractor.graph.source import Diagnostic
+from attractor.journal.inbox import Answer
+from attractor.journal.records import Asked, Settings
+from attractor.journal.state import RunState
+from attractor.journal.store import Listing
+from attractor.journal.writer import catch_up, read_state
+from attractor.runs import settings
+from attractor.runs.home import UnknownRun
+from attractor.runs.manage import Manager
+from attractor.runs.report import Report, report_of
+from attractor.runs.runner import Runner
+from attractor.runs.settings import Changes, Options
+from attractor.server.shapes import Resumption, Submission, Validation
+from attractor.server.stream import Audience
+from attractor.workspace.git import in_repository
+
+ROOT = "/submitted"
+"""Where a submission's files seem to be. They are kept in the journal, and nothing is read from there."""
+MAIN = f"{ROOT}/pipeline.dot"
+_STATES_KEPT = 32
+
+
+class Conflict(AttractorError):
+    pass
+
+
+class Forbidden(AttractorError):
+    pass
+
+
+class Full(AttractorError):
+    pass
+
+
+class Service:
+    def __init__(self, runner: Runner, audience: Audience, workdir: Path, options: Options, max_queued: int) -> None:
+        """The runner has a queue. `options` are for every new run, and their limits are the most that one can have."""
+        self.runner = runner
+        self.home = runner.home
+        self.manager = Manager(runner.home)
+        self.audience = audience
+        self.workdir = workdir
+        self._options = options
+        self._caps = settings.changed(settings.configured(workdir), options)
+        self._max_queued = max_queued
+        self._in_git = in_repository(workdir)
+        self._starting: set[str] = set()
+        self._states: dict[str, RunState] = {}
+
+    def listing(self, run: str) -> Listing:
+        """Only a whole id will do: a prefix could come to mean another run."""
+        if not (run.isascii() and run.isprintable() and (listing := self.home.store.listing(run))):
+            raise UnknownRun(f"there is no run {run!r}")
+        return listing
+
+    def state(self, run: str) -> RunState:
+        """The latest few are kept, so that asking again reads only what is new."""
+        listing = self.listing(run)
+        store, kept = self.home.store, self._states.pop(run, None)
+        state = catch_up(store, kept) if kept and kept.created.at == listing.created else read_state(store, run)
+        self._states[run] = state
+        if len(self._states) > _STATES_KEPT:
+            del self._states[next(iter(self._states))]
+        return state
+
+    def report(self, run: str) -> Report:
+        was_owned = self.home.is_owned(run)
+        state = self.state(run)
+        return report_of(state, self.home.folder(state), owned=was_owned or self.home.is_owned(run))
+
+    def questions(self, run: str) -> dict[str, Asked]:
+        """Without those whose answer waits in the inbox for the run's turn."""
+        answered = {letter.question for _, letter in self.home.store.letters(run) if isinstance(letter, Answer)}
+        return {name: asked for name, asked in self.state(run).questions.items() if name not in answered}
+
+    def pipeline(self, run: str) -> Pipeline:
+        created = self.state(run).created
+        return self.runner.extensions.loader(from_copies(created.files)).load(created.file)[0]
+
+    def load(self, draft: Submission | Validation) -> tuple[Pipeline, list[Diagnostic]]:
+        return self.runner.extensions.loader(from_copies(_files(draft))).load(MAIN, draft.context or ())
+
+    async def submit(self, submission: Submission, key: str | None) -> tuple[str, bool]:
+        """The run's id, and whether it is new. A key names the run, so it holds over a restart and between servers."""
+        files, context = _files(submission), submission.context or {}
+        run = f"key-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:20]}" if key else self.home.new_id(None)
+        if run in self._starting:
+            raise Conflict("a request with this idempotency key is under way; send it again in a moment")
+        if self.home.store.has(run):
+            created = self.home.created(run)
+            given = {**created.files, **{name: created.inputs.get(name) for name in context}}
+            if not given.items() <= {**files, **context}.items() or submission.goal not in (None, created.goal):
+                raise Conflict(f"this idempotency key was used for another submission, the run {run}")
+            return run, False
+        self.make_room()
+        options = cast(
+            Options, {**self._options, **self.within_caps(self.load(submission)[0]), **self.changes(submission)}
+        )
+        if submission.auto_approve is not None:
+            options["auto_approve"] = submission.auto_approve
+        folder = self.workdir if self._in_git else self.workdir / run
+        folder.mkdir(exist_ok=True)
+        self._starting.add(run)
+        try:
+            await self.runner.run(
+                MAIN,
+                files=files,
+                variables=context,
+                goal=submission.goal,
+                run_id=run,
+                workdir=folder,
+                worktree=self._in_git,
+                **options,
+            )
+        finally:
+            self._starting.remove(run)
+            if not (self._in_git or self.home.store.has(run)):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+        return run, True
+
+    def make_room(self) -> None:
+        room = self._max_queued - len(self._starting)
+        if room <= 0 or self.home.store.listings(statuses=["pending"], limit=1, offset=room - 1):
+            raise Full(f"{self._max_queued:,} runs are waiting already; try again later, or raise --max-queued")
+
+    def changes(self, asked: Resumption) -> Changes:
+        """What a request asks to change, if it may."""
+        for name in ("max_budget_usd", "max_steps"):
+            if (getattr(asked, name) or 0) > (cap := getattr(self._caps, name)):
+                flag = "--" + name.replace("_", "-")
+                raise Forbidden(f"{name} is above this server's cap of {cap:g}; ask for less, or serve with {flag}")
+        given = {name: getattr(asked, name) for name in Resumption.__struct_fields__}
+        return Changes(**{name: value for name, value in given.items() if value is not None})
+
+    def within_caps(self, wanted: Settings | Pipeline) -> Changes:
+        caps, usd, steps = self._caps, wanted.max_budget_usd, wanted.max_steps
+        return Changes(
+            max_budget_usd=caps.max_budget_usd if usd is None else min(usd, caps.max_budget_usd),
+            max_steps=min(steps or caps.max_steps, caps.max_steps),
+        )
+
+
+def _files(draft: Submission | Validation) -> Mapping[str, str]:
+    files = {MAIN: draft.dot_source}
+    for name, text in draft.files.items():
+        path = posixpath.normpath(posixpath.join(ROOT, name))
+        if name.startswith("/") or not path.startswith(f"{ROOT}/") or path in files:
+            raise AttractorError(f"{name!r} cannot be a file's name; give a relative path of its own, with no `..`")
+        files[path] = text
+    return {path: text.removeprefix("\ufeff").replace("\r\n", "\n") for path, text in files.items()}
