@@ -12,6 +12,7 @@ export class Graph {
   #links = [];
   #svg;
   #scale;
+  #selected = "";
   #touched = -Infinity;
 
   constructor(signal, onPick) {
@@ -46,28 +47,27 @@ export class Graph {
   }
 
   /** The stages of a child pipeline are not in this graph, and their edges are numbered in their own. */
-  paint(stages) {
+  paint({ stages, current }) {
     const take = (edge) => this.#edges.get(`edge-${edge}`)?.classList.toggle("taken", true);
-    let latest;
     for (const [name, { status, edges }] of stages) {
       const node = this.#stages.get(name);
       if (!node) continue;
-      if (node.dataset.status !== status) {
-        node.dataset.status = status;
-        if (status === "running" || status === "paused") latest = node;
-      }
+      if (node.dataset.status !== status) node.dataset.status = status;
       edges.forEach(take);
     }
     this.#links.forEach(({ source, target }, edge) => stages.get(target)?.joined.has(source) && take(edge));
-    if (latest && performance.now() - this.#touched > HANDS_OFF_MILLISECONDS) this.#reveal(latest);
+    if (!this.#selected && performance.now() - this.#touched > HANDS_OFF_MILLISECONDS) this.#reveal(current);
   }
 
   select(stage) {
     for (const [name, node] of this.#stages) node.classList.toggle("selected", name === stage);
-    if (this.#stages.has(stage)) this.#reveal(this.#stages.get(stage));
+    this.#selected = stage;
+    this.#reveal(stage);
   }
 
-  #reveal(node) {
+  #reveal(stage) {
+    const node = this.#stages.get(stage);
+    if (!node) return;
     const [box, view] = [node.getBoundingClientRect(), this.#canvas.getBoundingClientRect()];
     if (box.top >= view.top && box.bottom <= view.bottom && box.left >= view.left && box.right <= view.right) return;
     const left = box.left - view.left - (view.width - box.width) / 2;

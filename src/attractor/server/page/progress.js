@@ -12,6 +12,8 @@ const STATUS_AFTER = {
 export class Progress {
   /** By name, in the order of their first visits. */
   stages = new Map();
+  /** The stage that began last. */
+  current = "";
   #parents = new Map();
   /** By lane, the stages at which its branches ended. No event names the edges from those to the join. */
   #arriving = new Map();
@@ -24,6 +26,7 @@ export class Progress {
     const stage = this.stages.get(data.stage) ?? { visits: 0, edges: new Set(), joined: new Set() };
     this.stages.set(data.stage, Object.assign(stage, { status: STATUS_AFTER[event], lane: data.lane }));
     if (event !== "stage.started") return;
+    this.current = data.stage;
     data.visit = ++stage.visits;
     if (data.edge !== null) stage.edges.add(data.edge);
     for (const source of this.#arriving.get(data.lane) ?? []) stage.joined.add(source);

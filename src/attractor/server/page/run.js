@@ -19,7 +19,7 @@ export async function runView(run, signal) {
   const refresh = paced(() => load().catch(() => {}), 300); // A banner says that the server is away.
   const desk = { path, report, progress, refresh, review, chosenStage: () => inspector.stage };
   const paint = perFrame(() => {
-    graph.paint(progress.stages);
+    graph.paint(progress);
     inspector.listStages();
   });
 
@@ -99,6 +99,7 @@ function noticesOf(report) {
     status === "interrupted" && h("p.notice", "The process that had this run is gone. Resume carries it on."),
     status === "completed" && unresolved.length && h("p.notice", `Still failing: ${unresolved.join(", ")}`),
     status === "completed" && branch && h("p.notice.good", "The work is on the branch ", h("code", branch)),
-    warnings.length && fold([h("b.warning", count(warnings.length, "warning")), h("span.brief", warnings[0])], listed),
+    warnings.length &&
+      fold([h("b.warning", count(warnings.length, "warning")), h("span.brief", worded(warnings[0]))], listed),
   ];
 }
