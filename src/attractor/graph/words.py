@@ -51,6 +51,7 @@ def plain_label(label: str) -> str:
     return " ".join(split_label(label)[1].casefold().split())
 
 
+@lru_cache(maxsize=4096)
 def _first_word(label: str) -> str:
     return outcome_word(re.split(r"[\W_]+", plain_label(label), maxsplit=1)[0])
 

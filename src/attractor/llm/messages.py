@@ -157,6 +157,10 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
         return [part for part in self.content if isinstance(part, ToolCall)]
 
     @cached_property
+    def call_ids(self) -> list[str]:
+        return [call.id for call in self.tool_calls]
+
+    @cached_property
     def size(self) -> int:
         """Its length in bytes, which no tokenizer's count exceeds."""
         return len(msgspec.json.encode(self))

@@ -121,7 +121,8 @@ class AnthropicAdapter(HttpAdapter):
             body["system"] = [{"type": "text", "text": "\n\n".join(system)}]
         body |= _tools(request)
 
-        messages = list(self._with_distinct_ids(request.messages))
+        ids = [call for message in request.messages for call in message.call_ids]
+        messages = request.messages if len(set(ids)) == len(ids) else list(self._with_distinct_ids(request.messages))
         if options.get("auto_cache", True):
             # Every breakpoint takes the caller's `ttl`, since a short one may not come before a long one.
             mark: Json = {"type": "ephemeral", **(options.get("cache_control") or {})}
@@ -171,7 +172,7 @@ class AnthropicAdapter(HttpAdapter):
         renamed: dict[str, str] = {}
         for at, message in enumerate(messages):
             if message.role == Role.ASSISTANT:
-                ids = [] if message.origin == self.name else [call.id for call in message.tool_calls]
+                ids = [] if message.origin == self.name else message.call_ids
                 renamed = {old: f"{old}_{at}" for old in ids if old in seen}
                 seen.update(ids)
             yield (

@@ -1,0 +1,77 @@
+"""As users get it: the journal synced, and the run folder, the budget and redaction on."""
+
+import os
+from pathlib import Path
+
+import attractor
+from attractor.llm import Client, Message, Request, Role, StreamEventType, ToolCall
+from benchmarks.peers.inputs import MODEL, RESULT, RESULTS, chunk, lay_out_files
+
+
+def _run(body, **options):
+    Path("work.dot").write_text(f"digraph Work {{ {body} }}")
+    report = attractor.run("work.dot", home=f"{os.getcwd()}/home", max_steps=10**6, **options)
+    assert report.status == "completed", report.error
+    return report
+
+
+def _loop(size, handler):
+    edges = f'start -> work; work -> work [condition="context.n < {size}"]; work -> end'
+    return _run(f"work [type=mine]; {edges}", handlers={"mine": handler}, variables={"n": 0})
+
+
+def step(size):
+    def count(step):
+        return attractor.Outcome(context_updates={"n": step.context["n"] + 1})
+
+    return lambda: _loop(size, count).context["n"]
+
+
+def state(size):
+    def add(step):
+        n = step.context["n"]
+        return attractor.Outcome(context_updates={"n": n + 1, f"chunk_{n}": chunk(n)})
+
+    return lambda: sum(name.startswith("chunk_") for name in _loop(size, add).context)
+
+
+def fan_out(size):
+    stages = (
+        f"fork [shape=component, for_each=items, max_parallel={size}]; work [type=mine]; join [shape=tripleoctagon]"
+    )
+    body, seen = f"{stages}; start -> fork -> work -> join -> end", set()
+
+    def work(step):
+        seen.add(step.context["item"])
+        return attractor.Outcome(context_updates={"double": step.context["item"] * 2})
+
+    return lambda: _run(body, handlers={"mine": work}, variables={"items": list(range(size))}) and len(seen)
+
+
+def agent(size):
+    lay_out_files(size)
+    return lambda: int(_run(f'work [prompt="Read {size}"]; start -> work -> end', model=MODEL).last_output)
+
+
+def delta(size):
+    client = Client.from_env()
+
+    async def do():
+        count = 0
+        async for event in client.stream(Request(MODEL, [Message.user(f"Talk {size}")])):
+            count += event.type is StreamEventType.TEXT_DELTA
+        return count
+
+    return do
+
+
+def history(size):
+    client, messages = Client.from_env(), [Message.user("Count them")]
+    for turn in range(RESULTS):
+        call = ToolCall(f"call_{turn}", "read_file", {"file_path": f"file_{turn}.py"})
+        messages += [Message(Role.ASSISTANT, [call]), Message.tool_result(call.id, RESULT)]
+
+    async def do():
+        return sum([(await client.complete(Request(MODEL, messages))).text == str(RESULTS) for _ in range(size)])
+
+    return do
