@@ -1,5 +1,6 @@
 """The store under damage, a full disk and many processes."""
 
+import asyncio
 import os
 import resource
 import sqlite3
@@ -132,6 +133,25 @@ def test_a_stale_owner_cannot_append(paused):
         with pytest.raises(StoreError, match="taken this run over"):
             stale.commit()
     assert (sql("SELECT * FROM records"), sql("SELECT * FROM runs")) == before
+
+
+def test_runs_that_share_a_commit_do_not_share_a_failure(project, paused):
+    others = [project.run(WORK, max_steps=1).id for _ in range(2)]
+    with closing(Home()) as home:
+        stale, *sound = (Journal(home.store, read_state(home.store, run)) for run in (paused, *others))
+        attractor.resume(paused, max_steps=10)
+
+        async def flush(journal):
+            journal.append(Warned("shared"))
+            await journal.flush()
+            return read_state(home.store, journal.state.created.id).warnings.count("shared")
+
+        async def together(*journals):
+            return await asyncio.gather(*map(flush, journals), return_exceptions=True)
+
+        assert asyncio.run(together(*sound)) == [1, 1]
+        refused, *counts = asyncio.run(together(stale, *sound))
+        assert isinstance(refused, StoreError) and counts == [2, 2]
 
 
 def test_an_owner_whose_commit_failed_appends_no_more(paused):

@@ -1,12 +1,21 @@
 """The HTTP API, through a real server process."""
 
+import http.client
 import json
+import random
+import shutil
 import signal
 import subprocess
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import pytest
+
+from attractor.runs.manage import Manager
 from tests.support.fake import Reply, call
+from tests.support.needs import missing
 from tests.support.project import wait_until
 
 GATE = """start -> ask; ask [shape=hexagon, label="Ship it?"]; ship [shape=parallelogram, tool_command="echo shipped"]
@@ -162,6 +171,7 @@ def test_what_is_refused(project, serve):
     ]:
         reply = server.get("/pipelines", headers)
         assert (reply.status, "error" in reply.json) == (status, status != 200), headers
+    assert server.get("/health", {"X-Bad": "\0"}).status == 400
     assert server.get("/health", {"Authorization": None}).json == {"status": "ok"}
 
     secret = project.write("secret.md", "hidden")
@@ -204,3 +214,79 @@ def test_a_submission_brings_the_files_that_it_includes(serve):
     document = server.get("/openapi.json").json
     assert "files" in document["components"]["schemas"]["Submission"]["properties"]
     assert set(document["paths"]["/pipelines"]["post"]["responses"]) == {"200", "201", "4XX"}
+
+
+def test_an_idempotency_key_outlives_a_kill_and_fits_only_the_same_submission(serve):
+    body = {"dot_source": "digraph { start -> end }", "context": {"a": [1], "b": "2"}, "idempotency_key": "k"}
+    server = serve()
+    run = server.post("/pipelines", body).json["id"]
+    server.process.kill()
+    server = serve()
+    again = server.post("/pipelines", body)
+    assert (again.status, again.json["id"]) == (200, run)
+    for change in {"context": {"a": [1]}}, {"model": "other"}, {"max_steps": 3}, {"auto_approve": True}, {"goal": "x"}:
+        assert server.post("/pipelines", body | change).status == 409, change
+
+
+def test_a_stream_ends_when_its_run_is_removed(project, serve):
+    server = serve()
+    events = server.events(run := server.submit(GATE))
+    next(name for _, name, _ in events if name == "pipeline.paused")
+    with Manager() as manager:
+        manager.remove(run)
+    assert list(events) == []
+
+
+def test_rival_orders_leave_each_run_ended_once(serve):
+    server = serve("--max-concurrent", "2")
+    orders = []
+    for number, run in enumerate(runs := [server.submit(GATE) for _ in range(6)]):
+        answer = f"questions/{server.until(run, 'paused')['questions'][0]['id']}/answer", {"answer": "Yes"}
+        rivals = [answer, ("resume", {}), answer, ("cancel" if number % 2 else "resume", {})]
+        orders += [(f"/pipelines/{run}/{path}", body) for path, body in rivals]
+    with ThreadPoolExecutor(8) as pool:
+        assert {reply.status for reply in pool.map(lambda order: server.post(*order), orders)} <= {200, 404, 409}
+    for run in runs:
+        events = list(server.events(run))
+        assert events[-1][1] == f"pipeline.{server.until(run, 'completed', 'cancelled')['status']}"
+        assert sum(name == "stage.started" and data["stage"] == "ship" for _, name, data in events) <= 1
+
+
+def test_a_confined_server_gives_no_way_out(project, serve):
+    if not shutil.which("bwrap"):
+        missing("bubblewrap")
+    unconfined = project.run(GATE)
+    server = serve("--sandbox", "--allow-env", "DEPLOY_TOKEN")
+    for path, body in [
+        (f"questions/{unconfined.questions[0].id}/answer", {"answer": "Yes"}),
+        ("steer", {"text": "Do this"}),
+        ("resume", {}),
+        ("fork", {"stage": "ask"}),
+    ]:
+        assert server.post(f"/pipelines/{unconfined.id}/{path}", body).status == 403
+
+    asking = "digraph { start -> a -> end; a [shape=parallelogram, tool_command=env, pass_env=NAME] }"
+    assert server.post("/validate", {"dot_source": asking.replace("NAME", "DEPLOY_TOKEN")}).json["valid"]
+    asking = asking.replace("NAME", "ANTHROPIC_API_KEY")
+    assert "--allow-env ANTHROPIC_API_KEY" in server.post("/pipelines", {"dot_source": asking}).json["error"]
+    run = server.submit(f"""start -> write -> sub -> done; sub [shape=house, child_graph="late.dot"]
+        write [shape=parallelogram, tool_command="echo '{asking}' > late.dot"]""")
+    assert "--allow-env" in server.until(run, "failed", "completed")["error"]
+
+
+@pytest.mark.parametrize(("options", "words"), [(["--sandbox", "--docker"], "not both"), (["--host", ""], "--host")])
+def test_bad_options_are_refused_at_the_start(project, options, words):
+    done = project.cli("serve", "--port", "0", *options)
+    assert done.code == 2 and words in done.err
+
+
+def test_a_slow_drawing_does_not_hold_up_a_stop(serve):
+    server, chance = serve(), random.Random(1)
+    chain = " -> ".join(f"s{n}" for n in range(900))
+    tangle = ";".join(f's{n} -> s{chance.randrange(900)} [label="l{n}"]' for n in range(900))
+    body = json.dumps({"dot_source": f"digraph {{ start -> {chain} -> end; {tangle} }}", "svg": True})
+    with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/validate", body, {"Authorization": f"Bearer {server.token}"})
+        wait_until(lambda: subprocess.run(["pgrep", "-P", str(server.process.pid)], capture_output=True).stdout)
+        server.process.terminate()
+        assert server.process.wait(10) == 0

@@ -1,6 +1,7 @@
 """The command that starts the server."""
 
 import asyncio
+import gc
 import secrets
 import signal
 from pathlib import Path
@@ -20,6 +21,7 @@ from attractor.cli.output import say
 )
 @click.option("--token", metavar="T", envvar="ATTRACTOR_TOKEN", help="Or ATTRACTOR_TOKEN.  [default: a new one]")
 @click.option("--allow-host", "allowed_hosts", metavar="NAME", multiple=True, help="Another name that clients use.")
+@click.option("--allow-env", "allowed_env", metavar="NAME", multiple=True, help="Let confined commands ask for it.")
 @click.option(
     "-w",
     "--workdir",
@@ -54,6 +56,8 @@ def serve(token: str | None, **given: Any) -> None:
 
     if token and not (token.isascii() and token.isprintable() and " " not in token):
         raise click.BadParameter("use ASCII letters, digits and marks, with no spaces", param_hint="--token")
+    if not given["host"]:  # An unset shell variable must not open it to the network.
+        raise click.BadParameter("give an address, such as 127.0.0.1", param_hint="--host")
     own = {name: given.pop(name) for name in Setup.__struct_fields__ if name != "token"}
     setup = Setup(token=token or secrets.token_urlsafe(24), **own)
 
@@ -68,4 +72,7 @@ def serve(token: str | None, **given: Any) -> None:
             say("Serving. Ctrl-C stops it, and its runs carry on at the next start.", "dim", err=True)
             await stopped.wait()
 
+    # A full collection stops every run and request, for a quarter of a second at 500 runs, so make them rare.
+    gc.freeze()
+    gc.set_threshold(2000, 10, 50)
     asyncio.run(until_stopped())

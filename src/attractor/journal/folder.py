@@ -43,6 +43,8 @@ def checkpoint_of(state: RunState, folder: Path) -> Checkpoint:
 
 
 class RunFolder:
+    _following = 0
+
     def __init__(self, path: Path, state: RunState) -> None:
         self.path = path
         self.state = state
@@ -51,14 +53,18 @@ class RunFolder:
         self._written: dict[str, tuple[int, int, bool]] = {}
 
     async def follow(self) -> None:
-        """Keep up with the run, in at most a fiftieth of the time."""
-        pause = 0.5
-        while True:
-            await asyncio.sleep(pause)
-            began = time.monotonic()
-            with contextlib.suppress(OSError):  # The last write, when the run stops, reports it.
-                self.write()
-            pause = max(0.5, 50 * (time.monotonic() - began))
+        """Keep up with the run, in at most a fiftieth of the time, which all of a process's runs share."""
+        took = 0.001
+        RunFolder._following += 1
+        try:
+            while True:
+                await asyncio.sleep(max(0.5, 50 * took * RunFolder._following))
+                began = time.monotonic()
+                with contextlib.suppress(OSError):  # The last write, when the run stops, reports it.
+                    self.write()
+                took = max(0.001, time.monotonic() - began)
+        finally:
+            RunFolder._following -= 1
 
     def write(self) -> None:
         state = self.state

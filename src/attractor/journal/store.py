@@ -128,16 +128,18 @@ class Store:
         except sqlite3.Error as error:
             raise self._error(error) from error
 
-    def append(self, rows: Sequence[tuple[str, int, bytes]], listing: Listing | None, letters: Sequence[int]) -> None:
+    def append(
+        self, rows: Sequence[tuple[str, int, bytes]], listings: Sequence[Listing], letters: Sequence[int]
+    ) -> None:
         """Commit records, each with its run and number, and remove letters. A number that is taken fails them all."""
         statements: list[Statement] = [("INSERT INTO records VALUES (?, ?, ?)", rows)]
         if letters:
             statements.append(("DELETE FROM inbox WHERE id = ?", [(letter,) for letter in letters]))
-        if listing:
+        if listings:
             upsert = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET status = excluded.status, cost_usd = excluded.cost_usd, updated = excluded.updated,
                 questions = excluded.questions, queue = excluded.queue"""
-            statements.append((upsert, [msgspec.structs.astuple(listing)]))
+            statements.append((upsert, [msgspec.structs.astuple(listing) for listing in listings]))
         self._write(*statements)
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]:

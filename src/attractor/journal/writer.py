@@ -1,8 +1,10 @@
 """The journal of one run, as its owner appends to it."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 import msgspec
 
@@ -13,6 +15,7 @@ from attractor.journal.store import Listing, Store, StoreError
 Listener = Callable[[Record], None]
 
 _encode = msgspec.json.Encoder().encode
+_flushing: "dict[tuple[asyncio.AbstractEventLoop, Store], set[Journal]]" = {}
 
 
 def read_state(store: Store, run: str) -> RunState:
@@ -22,9 +25,14 @@ def read_state(store: Store, run: str) -> RunState:
     return _fold(store, RunState(created), records)
 
 
-def catch_up(store: Store, state: RunState) -> RunState:
-    """Add to a state what its run's owner has committed since."""
-    return _fold(store, state, store.records(state.created.id, state.length))
+async def catch_up(store: Store, state: RunState) -> RunState:
+    """Add to a state what its run's owner has committed since, letting other tasks in between pages."""
+    while page := list(islice(store.records(state.created.id, state.length), 500)):
+        _fold(store, state, page)
+        if len(page) < 500:
+            break
+        await asyncio.sleep(0)
+    return state
 
 
 def _fold(store: Store, state: RunState, records: Iterable[Record]) -> RunState:
@@ -62,7 +70,7 @@ class Journal:
 
     @property
     def committed(self) -> int:
-        """How many records are on disk, which is also the number of the next that listeners will be told of."""
+        """The number of the next record that listeners will be told of. All before it are on disk."""
         return self.state.length - len(self._pending)
 
     def append(self, record: Record) -> None:
@@ -77,26 +85,44 @@ class Journal:
         self._letters.append(letter)
 
     async def flush(self) -> None:
-        """Return once every record so far is on disk. Lanes that get here together share one commit."""
-        await asyncio.sleep(0)
+        """Return once every record so far is on disk. Lanes and runs that get here together share one commit."""
+        key = asyncio.get_running_loop(), self.store
+        (together := _flushing.setdefault(key, set())).add(self)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            if is_first := _flushing.get(key) is together:
+                del _flushing[key]
+        if is_first and len(together) > 1:
+            with contextlib.suppress(StoreError):  # Each then tries alone, so that one's fault is not another's.
+                self._write([journal for journal in together if not journal._failure])
         self.commit()
 
     def commit(self) -> None:
         """A failure is final, like a crash. What was recorded after it might take it for a fault in the work."""
         if self._failure:
             raise self._failure
-        if not (self._rows or self._letters):
-            return
-        state, listing = self.state, None
-        if (listed := (state.status, state.cost_usd, len(state.questions))) != self._listed:
-            listing = Listing.of(state)
         try:
-            self.store.append(self._rows, listing, self._letters)
+            self._write([self])
         except StoreError as error:
             self._failure = error
             raise
-        committed, self._listed = self._pending, listed
-        self._pending, self._rows, self._letters = [], [], []
+        committed, self._pending = self._pending, []
         for listener in self.listeners:
             for record in committed:
                 listener(record)
+
+    def _write(self, journals: list["Journal"]) -> None:
+        if not (journals := [each for each in journals if each._rows or each._letters]):
+            return
+        self.store.append(
+            [row for each in journals for row in each._rows],
+            [Listing.of(each.state) for each in journals if _listed(each.state) != each._listed],
+            [letter for each in journals for letter in each._letters],
+        )
+        for each in journals:
+            each._rows, each._letters, each._listed = [], [], _listed(each.state)
+
+
+def _listed(state: RunState) -> tuple[str, float, int]:
+    return state.status, state.cost_usd, len(state.questions)

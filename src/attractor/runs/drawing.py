@@ -1,9 +1,11 @@
 """A picture of a pipeline. It is drawn from the typed pipeline, so Graphviz sees none of the file's own attributes."""
 
+import asyncio
+import contextlib
 import html
-import subprocess
 import sys
 import textwrap
+from asyncio.subprocess import DEVNULL, PIPE
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -48,6 +50,10 @@ def stage_element(stage: str) -> str:
 
 
 def draw(pipeline: Pipeline, format: str = "svg") -> bytes:
+    return asyncio.run(draw_async(pipeline, format))
+
+
+async def draw_async(pipeline: Pipeline, format: str = "svg") -> bytes:
     if format not in FORMATS:
         raise AttractorError(f"cannot draw a {format!r} file; name one that ends in .svg or .png")
     if len(pipeline.stages) > MAX_STAGES or len(pipeline.edges) > MAX_EDGES:
@@ -55,10 +61,17 @@ def draw(pipeline: Pipeline, format: str = "svg") -> bytes:
     if not find_spec("pygraphviz"):
         raise CannotDraw("drawing needs pygraphviz; install Attractor with its `ui` extra")
     argv, text = [sys.executable, "-P", "-c", _LAY_OUT, format], "\n".join(_statements(pipeline, format))
+    process = await asyncio.create_subprocess_exec(*argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
     try:
-        return subprocess.run(argv, input=text.encode(), capture_output=True, timeout=MAX_SECONDS, check=True).stdout
-    except subprocess.SubprocessError as error:
-        raise CannotDraw(f"Graphviz could not lay it out within {MAX_SECONDS}s; use attractor info") from error
+        with contextlib.suppress(TimeoutError):
+            picture, _ = await asyncio.wait_for(process.communicate(text.encode()), MAX_SECONDS)
+            if not process.returncode:
+                return picture
+        raise CannotDraw(f"Graphviz could not lay it out within {MAX_SECONDS}s; use attractor info")
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
 
 
 def _statements(pipeline: Pipeline, format: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Takes an owned run as far as it will go, and records how it stopped."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from attractor.workspace.git import changed_files
 
 INBOX_SECONDS = 0.2
 _HEAD_START_SECONDS = 0.2
+_MANY_STAGES = 200
 
 
 async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
@@ -61,6 +63,9 @@ async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
         run.warn(f"the run's files could not be put in order: {error}")
     finally:
         await run.services.places.leave()
+    if len(run.state.latest) > _MANY_STAGES:  # So that the last write, which holds up other runs, has little to do.
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(folder.write)
     run.record(stop)
     if run.cancel_letter is not None and stop.status != "interrupted":
         run.journal.consume(run.cancel_letter)

@@ -71,8 +71,8 @@ def configured(workdir: Path) -> Settings:
     return settings
 
 
-def for_new_run(pipeline: Pipeline, workdir: Path, options: Options) -> Settings:
-    limits = {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd}
+def for_new_run(pipeline: Pipeline | None, workdir: Path, options: Options) -> Settings:
+    limits = {"max_steps": pipeline.max_steps, "max_budget_usd": pipeline.max_budget_usd} if pipeline else {}
     settings = _merged(configured(workdir), limits)
     return changed(_merged(settings, {"confinement": _confinement(options)}), options)
 

@@ -11,7 +11,7 @@ from attractor.errors import AttractorError
 from attractor.graph.source import PipelineError
 from attractor.journal.folder import Checkpoint, checkpoint_of
 from attractor.journal.records import Asked, Status
-from attractor.runs.drawing import CannotDraw, draw
+from attractor.runs.drawing import CannotDraw
 from attractor.runs.history import UnknownStage
 from attractor.runs.home import UnknownQuestion
 from attractor.runs.outline import Outline, outline
@@ -47,14 +47,15 @@ async def openapi() -> dict[str, Any]:
 async def validate(service: Service, body: shapes.Validation) -> shapes.Verdict:
     """Check a pipeline without running it."""
     try:
-        pipeline, warnings = await asyncio.to_thread(service.load, body)
+        pipeline, warnings = await service.load(body)
     except PipelineError as error:
         return shapes.Verdict(False, error.diagnostics)
     try:
-        svg = (await asyncio.to_thread(draw, pipeline)).decode() if body.svg else None
+        svg = (await service.draw(pipeline)).decode() if body.svg else None
     except CannotDraw:
         svg = None
-    return shapes.Verdict(True, warnings, outline(pipeline, service.workdir, service.runner.client), svg)
+    graph = await asyncio.to_thread(outline, pipeline, service.workdir, service.runner.client)
+    return shapes.Verdict(True, warnings, graph, svg)
 
 
 @route("POST", "/pipelines", 201, 200)
@@ -76,7 +77,7 @@ async def runs(service: Service, query: shapes.Paging) -> shapes.Page:
 @route("GET", "/pipelines/{id}")
 async def status(service: Service, run: str) -> Report:
     """How a run stands."""
-    return service.report(run)
+    return await service.report(run)
 
 
 @route("GET", "/pipelines/{id}/events", also="text/event-stream")
@@ -94,16 +95,17 @@ async def events(service: Service, request: web.Request, run: str, query: shapes
 @route("GET", "/pipelines/{id}/graph", also="image/svg+xml")
 async def graph(service: Service, request: web.Request, run: str, query: shapes.Format) -> Outline | web.Response:
     """A run's pipeline, as JSON or as a picture."""
-    pipeline = service.pipeline(run)
+    pipeline = await service.pipeline(run)
     if query.format == "svg" or (not query.format and request.headers.get("Accept", "").startswith("image/")):
-        return web.Response(body=await asyncio.to_thread(draw, pipeline), content_type="image/svg+xml")
-    return outline(pipeline, service.workdir, service.runner.client, service.state(run).settings)
+        return web.Response(body=await service.draw(pipeline), content_type="image/svg+xml")
+    chosen = (await service.state(run)).settings
+    return await asyncio.to_thread(outline, pipeline, service.workdir, service.runner.client, chosen)
 
 
 @route("GET", "/pipelines/{id}/source")
 async def source(service: Service, run: str) -> shapes.Files:
     """A run's own copy of its pipeline, in the form of a submission."""
-    created = service.state(run).created
+    created = service.home.created(run)
     folder, others = posixpath.dirname(created.file), created.files.keys() - {created.file}
     files = {posixpath.relpath(path, folder): created.files[path] for path in sorted(others)}
     return shapes.Files(created.files[created.file], files)
@@ -112,7 +114,8 @@ async def source(service: Service, run: str) -> shapes.Files:
 @route("GET", "/pipelines/{id}/questions")
 async def questions(service: Service, run: str) -> list[shapes.OpenQuestion]:
     """The questions that wait for an answer."""
-    return [_open_question(asked, bool(service.listing(run).queue)) for asked in service.questions(run).values()]
+    is_timed = bool(service.listing(run).queue)
+    return [_open_question(asked, is_timed) for asked in (await service.questions(run)).values()]
 
 
 def _open_question(asked: Asked, is_timed: bool) -> shapes.OpenQuestion:
@@ -135,7 +138,8 @@ def _open_question(asked: Asked, is_timed: bool) -> shapes.OpenQuestion:
 @route("POST", "/pipelines/{id}/questions/{qid}/answer")
 async def answer(service: Service, run: str, qid: str, body: shapes.Answering) -> Standing:
     """Answer a question, and let the run go on."""
-    if qid not in service.questions(run):
+    service.check_confined(run)
+    if qid not in await service.questions(run):
         raise UnknownQuestion(f"the run {run} has no open question {qid!r}")
     await service.runner.answer(run, body.answer, qid)
     return _standing(service, run)
@@ -144,13 +148,13 @@ async def answer(service: Service, run: str, qid: str, body: shapes.Answering) -
 @route("GET", "/pipelines/{id}/checkpoint")
 async def checkpoint(service: Service, run: str) -> Checkpoint:
     """What the run folder's checkpoint.json holds."""
-    return checkpoint_of(state := service.state(run), service.home.folder(state))
+    return checkpoint_of(state := await service.state(run), service.home.folder(state))
 
 
 @route("GET", "/pipelines/{id}/context")
 async def context(service: Service, run: str) -> shapes.Values:
     """The values of a run's main path."""
-    return shapes.Values(service.state(run).main.context)
+    return shapes.Values((await service.state(run)).main.context)
 
 
 @route("GET", "/pipelines/{id}/transcript")
@@ -183,8 +187,9 @@ async def cancel(service: Service, run: str) -> Standing:
 @route("POST", "/pipelines/{id}/resume")
 async def resume(service: Service, run: str, body: shapes.Resumption) -> Standing:
     """Carry on a run that paused or was interrupted."""
+    service.check_confined(run)
     changes = service.changes(body)
-    if (now := service.report(run).status) not in ("paused", "interrupted", "pending"):
+    if (now := (await service.report(run)).status) not in ("paused", "interrupted", "pending"):
         raise Conflict(f"the run {run} is {now}, so there is nothing to resume")
     await service.runner.resume(run, **changes)
     return _standing(service, run)
@@ -193,12 +198,14 @@ async def resume(service: Service, run: str, body: shapes.Resumption) -> Standin
 @route("POST", "/pipelines/{id}/steer")
 async def steer(service: Service, run: str, body: shapes.Steering) -> shapes.Steered:
     """Send a message to a run's agents."""
+    service.check_confined(run)
     return shapes.Steered(await service.manager.steer(run, body.text))
 
 
 @route("POST", "/pipelines/{id}/fork", 201)
 async def fork(service: Service, run: str, body: shapes.Forking) -> Standing:
     """Start a new run from a stage of this one."""
-    changes = service.within_caps(service.state(run).settings) | service.changes(body)
+    service.check_confined(run)
+    changes = service.within_caps((await service.state(run)).settings) | service.changes(body)
     service.make_room()
     return _standing(service, (await service.runner.fork(run, body.stage, **changes)).id)

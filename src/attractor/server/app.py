@@ -6,15 +6,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.log import server_logger
 from msgspec import Struct
 
 from attractor.errors import AttractorError
 from attractor.runs.runner import Runner
 from attractor.runs.settings import Options
 from attractor.server.api import route
-from attractor.server.guard import add_headers, guard
+from attractor.server.guard import add_headers, guard, is_our_fault
 from attractor.server.routes import SERVICE
-from attractor.server.service import Service
+from attractor.server.service import Service, only_passing
 from attractor.server.stream import Audience
 from attractor.server.workers import Workers
 
@@ -28,6 +29,7 @@ class Setup(Struct, kw_only=True):
     host: str
     port: int
     allowed_hosts: Sequence[str]
+    allowed_env: Sequence[str]
     workdir: Path
     max_concurrent: int
     max_queued: int
@@ -39,19 +41,22 @@ async def serving(setup: Setup, options: Options) -> AsyncGenerator[int]:
     if not (workdir := setup.workdir.resolve()).is_dir():
         raise AttractorError(f"the workdir {setup.workdir} is not a folder; create it first")
     _allow_open_files()
+    server_logger.addFilter(is_our_fault)
     audience = Audience()
-    async with Runner(observers=[audience.observe]) as worker, AsyncExitStack() as stack:
+    is_confined = any(map(options.get, ("sandbox", "docker", "docker_image")))
+    rules = [only_passing(setup.allowed_env)] if is_confined else []
+    async with Runner(observers=[audience.observe], rules=rules) as worker, AsyncExitStack() as stack:
         workers = Workers(f"server in {workdir}", worker, setup.max_concurrent, options.get("on_stop"))
-        front = Runner(home=worker.home, client=worker.client, queue=workers)
+        front = Runner(home=worker.home, client=worker.client, rules=rules, queue=workers)
         app = _application(Service(front, audience, workdir, options, setup.max_queued), setup)
         server = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await server.setup()
         stack.push_async_callback(server.cleanup)
         try:
             await web.TCPSite(server, setup.host, setup.port, backlog=1024).start()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise AttractorError(
-                f"cannot listen on {setup.host}:{setup.port} ({error}); give another --port"
+                f"cannot listen on {setup.host}:{setup.port} ({error}); give another --port or --host"
             ) from error
         stack.callback(setattr, audience, "is_closing", True)
         await stack.enter_async_context(workers.at_work())

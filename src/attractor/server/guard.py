@@ -6,6 +6,7 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from attractor.errors import AttractorError
@@ -73,6 +74,11 @@ def guard(token: str, hosts: Collection[str]) -> Middleware:
             return reply(Failure(f"the server failed ({type(error).__name__}); its log says more"), 500)
 
     return middleware
+
+
+def is_our_fault(entry: logging.LogRecord) -> bool:
+    """A request that is not HTTP gets its 400. In the log it would be a traceback, and might quote the token."""
+    return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError))
 
 
 async def add_headers(_: web.Request, response: web.StreamResponse) -> None:

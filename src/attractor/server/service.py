@@ -1,35 +1,42 @@
 """What the server does with runs, and the bounds that it keeps requests within."""
 
+import asyncio
 import contextlib
 import hashlib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import cast
 
 from attractor.engine.sources import from_copies
+from attractor.engine.values import first_values
 from attractor.errors import AttractorError
+from attractor.graph.lint import Rule
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.inbox import Answer
-from attractor.journal.records import Asked, Settings
+from attractor.journal.records import Asked, RunCreated, Settings
 from attractor.journal.state import RunState
 from attractor.journal.store import Listing
-from attractor.journal.writer import catch_up, read_state
+from attractor.journal.writer import catch_up
 from attractor.runs import settings
+from attractor.runs.drawing import draw_async
 from attractor.runs.home import UnknownRun
+from attractor.runs.loading import Extensions
 from attractor.runs.manage import Manager
 from attractor.runs.report import Report, report_of
 from attractor.runs.runner import Runner
 from attractor.runs.settings import Changes, Options
 from attractor.server.shapes import Resumption, Submission, Validation
 from attractor.server.stream import Audience
+from attractor.workspace import confinement
 from attractor.workspace.git import in_repository
 
 ROOT = "/submitted"
 """Where a submission's files seem to be. They are kept in the journal, and nothing is read from there."""
 MAIN = f"{ROOT}/pipeline.dot"
 _STATES_KEPT = 32
+_DRAWINGS_AT_ONCE = 4
 
 
 class Conflict(AttractorError):
@@ -53,9 +60,11 @@ class Service:
         self.audience = audience
         self.workdir = workdir
         self._options = options
-        self._caps = settings.changed(settings.configured(workdir), options)
+        self._caps = settings.for_new_run(None, workdir, options)
+        confinement.check(self._caps.confinement)
         self._max_queued = max_queued
         self._in_git = in_repository(workdir)
+        self._easels = asyncio.Semaphore(_DRAWINGS_AT_ONCE)
         self._starting: set[str] = set()
         self._states: dict[str, RunState] = {}
 
@@ -65,51 +74,56 @@ class Service:
             raise UnknownRun(f"there is no run {run!r}")
         return listing
 
-    def state(self, run: str) -> RunState:
-        """The latest few are kept, so that asking again reads only what is new."""
-        listing = self.listing(run)
-        store, kept = self.home.store, self._states.pop(run, None)
-        state = catch_up(store, kept) if kept and kept.created.at == listing.created else read_state(store, run)
-        self._states[run] = state
+    async def state(self, run: str) -> RunState:
+        """As far as it is on disk. The latest few are kept, so that asking again reads only what is new."""
+        if (journal := self.audience.journal(run)) and journal.committed == journal.state.length:
+            return journal.state
+        born, state = self.listing(run).created, self._states.pop(run, None)
+        if not (state and state.created.at == born):
+            state = RunState(self.home.created(run))
+        self._states[run] = await catch_up(self.home.store, state)
         if len(self._states) > _STATES_KEPT:
             del self._states[next(iter(self._states))]
         return state
 
-    def report(self, run: str) -> Report:
+    async def report(self, run: str) -> Report:
         was_owned = self.home.is_owned(run)
-        state = self.state(run)
+        state = await self.state(run)
         return report_of(state, self.home.folder(state), owned=was_owned or self.home.is_owned(run))
 
-    def questions(self, run: str) -> dict[str, Asked]:
+    async def questions(self, run: str) -> dict[str, Asked]:
         """Without those whose answer waits in the inbox for the run's turn."""
+        state = await self.state(run)
         answered = {letter.question for _, letter in self.home.store.letters(run) if isinstance(letter, Answer)}
-        return {name: asked for name, asked in self.state(run).questions.items() if name not in answered}
+        return {name: asked for name, asked in state.questions.items() if name not in answered}
 
-    def pipeline(self, run: str) -> Pipeline:
-        created = self.state(run).created
-        return self.runner.extensions.loader(from_copies(created.files)).load(created.file)[0]
+    async def pipeline(self, run: str) -> Pipeline:
+        created = self.home.created(run)
+        return (await asyncio.to_thread(Extensions().loader(from_copies(created.files)).load, created.file))[0]
 
-    def load(self, draft: Submission | Validation) -> tuple[Pipeline, list[Diagnostic]]:
-        return self.runner.extensions.loader(from_copies(_files(draft))).load(MAIN, draft.context or ())
+    async def draw(self, pipeline: Pipeline) -> bytes:
+        async with self._easels:
+            return await draw_async(pipeline)
+
+    async def load(self, draft: Submission | Validation) -> tuple[Pipeline, list[Diagnostic]]:
+        loader = self.runner.extensions.loader(from_copies(_files(draft)))
+        return await asyncio.to_thread(loader.load, MAIN, draft.context or ())
 
     async def submit(self, submission: Submission, key: str | None) -> tuple[str, bool]:
         """The run's id, and whether it is new. A key names the run, so it holds over a restart and between servers."""
-        files, context = _files(submission), submission.context or {}
+        pipeline, _ = await self.load(submission)
+        files, context, changes = _files(submission), submission.context or {}, self.changes(submission)
+        if submission.auto_approve is not None:
+            changes["auto_approve"] = submission.auto_approve
         run = f"key-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:20]}" if key else self.home.new_id(None)
         if run in self._starting:
             raise Conflict("a request with this idempotency key is under way; send it again in a moment")
         if self.home.store.has(run):
-            created = self.home.created(run)
-            given = {**created.files, **{name: created.inputs.get(name) for name in context}}
-            if not given.items() <= {**files, **context}.items() or submission.goal not in (None, created.goal):
+            if not _repeats(self.home.created(run), submission, pipeline, changes):
                 raise Conflict(f"this idempotency key was used for another submission, the run {run}")
             return run, False
         self.make_room()
-        options = cast(
-            Options, {**self._options, **self.within_caps(self.load(submission)[0]), **self.changes(submission)}
-        )
-        if submission.auto_approve is not None:
-            options["auto_approve"] = submission.auto_approve
+        options = cast(Options, {**self._options, **self.within_caps(pipeline), **changes})
         folder = self.workdir if self._in_git else self.workdir / run
         folder.mkdir(exist_ok=True)
         self._starting.add(run)
@@ -131,6 +145,12 @@ class Service:
                     folder.rmdir()
         return run, True
 
+    def check_confined(self, run: str) -> None:
+        """To direct a run that is less confined than the server's own would be a way out of the sandbox."""
+        own, its = self._caps.confinement, self.home.created(run).settings.confinement
+        if own.kind != "local" and (its.kind == "local" or its.network > own.network):
+            raise Forbidden(f"the run {run} is less confined than this server's runs; use the command line for it")
+
     def make_room(self) -> None:
         room = self._max_queued - len(self._starting)
         if room <= 0 or self.home.store.listings(statuses=["pending"], limit=1, offset=room - 1):
@@ -151,6 +171,32 @@ class Service:
             max_budget_usd=caps.max_budget_usd if usd is None else min(usd, caps.max_budget_usd),
             max_steps=min(steps or caps.max_steps, caps.max_steps),
         )
+
+
+def _repeats(created: RunCreated, submission: Submission, pipeline: Pipeline, changes: Changes) -> bool:
+    goal = {} if submission.goal is None else {"goal": submission.goal}
+    try:
+        inputs = first_values(pipeline, {**(submission.context or {}), **goal})
+    except ValueError:
+        return False
+    has_same_files = created.files.items() <= _files(submission).items()
+    return has_same_files and (inputs, settings.changed(created.settings, changes)) == (
+        created.inputs,
+        created.settings,
+    )
+
+
+def only_passing(allowed: Collection[str]) -> Rule:
+    """For a server that confines commands, from which `pass_env` would let a request read its keys."""
+
+    def rule(pipeline: Pipeline) -> Iterator[Diagnostic]:
+        for stage in pipeline.stages.values():
+            for name in sorted(set(stage.pass_env).difference(allowed)):
+                fix = f"leave it out, or serve with --allow-env {name}"
+                message = f"this server does not pass {name} to commands"
+                yield pipeline.diagnostic(stage.place("pass_env"), "pass_env", "error", message, fix)
+
+    return rule
 
 
 def _files(draft: Submission | Validation) -> Mapping[str, str]:
