@@ -19,6 +19,8 @@ _MODULES = {
     "info": "checking",
     "draw": "checking",
     "init": "checking",
+    "test": "testing",
+    "replay": "testing",
     "plan": "planning",
     "decompose": "planning",
     "scaffold": "planning",

@@ -136,8 +136,9 @@ class Meter:
                 yield stage.max_budget_usd - lane.visit.spent_usd - reserved, reserved, stage
 
     def _tags(self) -> dict[str, str]:
-        visit = self.step.visit
-        return {"stage": visit.name, "visit": str(visit.number), "prompt": str(len(visit.prompts))}
+        visit, lane = self.step.visit, self.step.lane.id
+        on_lane = {"lane": lane, "lane_visit": str(self.run.state.lane_attempts[lane, visit.name])} if lane else {}
+        return {"stage": visit.name, "visit": str(visit.number), "prompt": str(len(visit.prompts))} | on_lane
 
 
 def _most_tokens(request: Request) -> int:

@@ -60,6 +60,8 @@ class RunState:
         self.unconfirmed_usd = 0.0
         self.reserved: dict[int, records.CallReserved] = {}
         self.stages: dict[str, Tally] = defaultdict(Tally)
+        self.lane_attempts: dict[tuple[str, str], int] = defaultdict(int)
+        """By lane and stage. Unlike a stage's own count, these do not depend on which branch came first."""
         self.models: dict[str, Tally] = defaultdict(Tally)
         self.warnings: list[str] = []
 
@@ -137,6 +139,7 @@ class RunState:
         name = lane.opened.prefix + record.stage
         tally = self.stages[name]
         tally.attempts += 1
+        self.lane_attempts[record.lane, name] += 1
         self.steps += 1
         visit = Visit(record, name, self.steps, tally.attempts, record.at - self.idle + record.delay, arrived_with)
         if record.attempt > 1 and lane.visit:

@@ -1,9 +1,10 @@
 """A provider that reads its replies from a script, so that a run needs no key and costs nothing."""
 
 from collections.abc import AsyncGenerator
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from attractor.config import parse_toml
 from attractor.errors import AttractorError
@@ -18,8 +19,11 @@ from attractor.llm.streaming import Assembler, StreamEvent
 REPORTING_TOOL = "report_outcome"
 
 
-class Visit(Struct, forbid_unknown_fields=True):
-    """What the model does on one visit: each call in a turn of its own, then its verdict, then its reply."""
+class Visit(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """What the model does on one visit: each call in a turn of its own, then its verdict, then its reply.
+
+    The fields from `suggested_next_ids` on are read only by scenarios, which also stand in for commands and people.
+    """
 
     calls: list[Json] = []
     """Each has `tool`, and that tool's arguments."""
@@ -28,6 +32,14 @@ class Visit(Struct, forbid_unknown_fields=True):
     label: str = ""
     notes: str = ""
     context: Json = {}
+    suggested_next_ids: tuple[str, ...] = ()
+    exit_code: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    answer: str = ""
+    error: str = ""
+    timed_out: bool = False
+    hangs: bool = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(call.get("tool"), str) for call in self.calls):
@@ -38,25 +50,42 @@ class Visit(Struct, forbid_unknown_fields=True):
         return given and {"outcome": "success"} | given
 
 
-class Script(Struct, forbid_unknown_fields=True):
-    stage: dict[str, list[Visit] | Visit] = {}
-    """A stage's visits, in order. The last one repeats."""
+class Script(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    stage: dict[str, Annotated[list[Visit], Meta(min_length=1)] | Visit] = {}
+    """A stage's visits, in order. The last one repeats. `STAGE@LANE` has those of one branch or item."""
     default: Visit | None = None
 
-    @classmethod
-    def parse(cls, text: str, origin: str) -> "Script":
-        script = parse_toml(text, cls, origin)
+    @staticmethod
+    def parse(text: str, origin: str) -> "Script":
+        script = parse_toml(text, _ScenarioAsScript, origin)
         if not (script.stage or script.default):
             raise AttractorError(f'{origin} scripts nothing; add [[stage.NAME]] with reply = "..."')
         return script
 
-    def visit(self, stage: str, number: int) -> Visit | None:
-        visits = self.stage.get(stage) or self.default
+    def place(self, stage: str, number: int, lane: str, number_on_lane: int) -> tuple[str, int]:
+        """The entry that a visit falls under, and its number there."""
+        return (own, number_on_lane) if (own := f"{stage}@{lane}") in self.stage else (stage, number)
+
+    def visit(self, entry: str, number: int) -> Visit | None:
+        visits = self.stage.get(entry) or self.default
         return visits[min(number, len(visits)) - 1] if isinstance(visits, list) else visits
 
 
+class _ScenarioAsScript(Script):
+    """A scenario file will do as a script. What only a test reads is passed over."""
+
+    name: str = ""
+    pipeline: str = ""
+    files: Json = {}
+    vars: Json = {}
+    max_steps: int = 0
+    workdir: str = ""
+    expect: Json = {}
+    scenario: list[Json] = []
+
+
 class ScriptedAdapter:
-    """Finds its place by a request's `stage`, `visit`, `prompt` and `turn` tags, so it has no state to lose."""
+    """Finds its place by a request's tags, such as `stage`, `visit` and `turn`, so it has no state to lose."""
 
     name = "scripted"
     default_model = "scripted"
@@ -66,8 +95,10 @@ class ScriptedAdapter:
         self.script = script
 
     async def stream(self, request: Request) -> AsyncGenerator[StreamEvent]:
-        stage, number = request.tags.get("stage", "") + request.tags.get("agent", ""), int(request.tags.get("visit", 1))
-        if (visit := self.script.visit(stage, number)) is None:
+        tags = request.tags
+        stage, number = tags.get("stage", "") + tags.get("agent", ""), int(tags.get("visit", 1))
+        place = self.script.place(stage, number, tags.get("lane", ""), int(tags.get("lane_visit", 1)))
+        if (visit := self.script.visit(*place)) is None:
             raise ConfigurationError(f"the script has no [[stage.{stage}]] and no [default]")
         reply = Assembler(self.name, request.model)
         reply.put(_turn(visit, request, f"{stage}_{number}"))

@@ -6,7 +6,7 @@ from attractor.agent.truncation import shorten
 from attractor.engine.asking import ask
 from attractor.engine.run import Cancelled, Step
 from attractor.graph.choices import Choice, choices_of, mode_of
-from attractor.graph.pipeline import Stage
+from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.words import is_failure, plain_label
 from attractor.journal.questions import Option, Question
 from attractor.journal.records import Outcome
@@ -15,14 +15,23 @@ _MOST_SHOWN = 20_000
 
 
 async def human_stage(step: Step) -> Outcome:
-    choices = choices_of(_as_asked(step.stage))
+    choices = offered(step.stage)
     option, feedback = await ask(step, lambda id: _question(step, id, choices))
+    choice = next((choice for choice in choices if _option(choice) == option), None)
+    return outcome_of(step.pipeline, step.stage, choice, feedback)
+
+
+def offered(gate: Stage) -> list[Choice]:
+    return choices_of(_as_asked(gate))
+
+
+def outcome_of(pipeline: Pipeline, gate: Stage, choice: Choice | None, feedback: str) -> Outcome:
+    """Raises `Cancelled` for a refusal that has no way on."""
     values = {"human.gate.selected": "", "human.gate.label": "", "human.gate.text": feedback}
-    if option is None:
+    if choice is None:
         return Outcome(preferred_label=feedback if len(feedback) < 200 else "", context_updates=values, output=feedback)
-    choice = next(choice for choice in choices if _option(choice) == option)
-    if choice.edge is None and not any(step.pipeline.stages[e.target].kind == "conditional" for e in step.stage.edges):
-        raise Cancelled(f"the answer at `{step.stage.id}` was {choice.label}" + f": {feedback}" * bool(feedback))
+    if choice.edge is None and not any(pipeline.stages[e.target].kind == "conditional" for e in gate.edges):
+        raise Cancelled(f"the answer at `{gate.id}` was {choice.label}" + f": {feedback}" * bool(feedback))
     return Outcome(
         choice.outcome,
         (choice.edge and choice.edge.label) or choice.label,
@@ -30,7 +39,7 @@ async def human_stage(step: Step) -> Outcome:
         failure_reason=f"a person answered {choice.label}" * is_failure(choice.outcome),
         output=feedback,
         explicit=True,
-        edge=(choice.edge or step.stage.edges[0]).index,
+        edge=(choice.edge or gate.edges[0]).index,
     )
 
 

@@ -18,13 +18,14 @@ from attractor.graph.words import is_failure
 from attractor.journal.questions import Option, Question
 from attractor.journal.records import CommandStarted, Outcome
 from attractor.workspace.fingerprint import fingerprint
+from attractor.workspace.local import CommandResult
 
 DEFAULT_TIMEOUT = 3600
 
 
 async def tool_stage(step: Step) -> Outcome:
     stage = step.stage
-    command, variables = _command(step)
+    command, variables = command_of(step)
     variables |= {"ATTRACTOR_RUN_ID": step.run.state.created.id, "ATTRACTOR_STAGE": stage.id}
     variables |= {re.sub(r"\W", "_", name): as_text(step.lookup(name)) for name in stage.tool_env}
     timeout = stage.timeout or DEFAULT_TIMEOUT
@@ -32,7 +33,14 @@ async def tool_stage(step: Step) -> Outcome:
         return decided
     await step.before_effect(None if stage.idempotent else CommandStarted(lane=step.lane.id))
     result = await step.workspace.run(command, timeout=timeout, env=variables, pass_env=stage.pass_env)
-    outcome = Outcome()
+    outcome = outcome_of(step, result)
+    if is_failure(outcome.status) and not step.lane.tree:
+        outcome = replace(outcome, files=await asyncio.to_thread(fingerprint, step.workspace.root))
+    return outcome
+
+
+def outcome_of(step: Step, result: CommandResult) -> Outcome:
+    stage, timeout, outcome = step.stage, step.stage.timeout or DEFAULT_TIMEOUT, Outcome()
     if result.exit_code != 0:
         ending = f"timed out after {timeout:g}s" if result.exit_code is None else f"exited with {result.exit_code}"
         outcome = Outcome("fail", failure_reason=f"the command {ending}", timed_out=result.exit_code is None)
@@ -43,8 +51,6 @@ async def tool_stage(step: Step) -> Outcome:
     output, errors = result.stdout.strip(), result.stderr.strip()
     if (stage.parse_json or stage.schema is not None) and not is_failure(outcome.status):
         outcome = _with_data(step, outcome, output)
-    if is_failure(outcome.status) and not step.lane.tree:
-        outcome = replace(outcome, files=await asyncio.to_thread(fingerprint, step.workspace.root))
     return replace(outcome, output=output, stderr=errors, exit_code=result.exit_code, explicit=False)
 
 
@@ -73,7 +79,7 @@ def _with_data(step: Step, outcome: Outcome, output: str) -> Outcome:
     return replace(outcome, context_updates=outcome.context_updates | fields)
 
 
-def _command(step: Step) -> tuple[str, dict[str, str]]:
+def command_of(step: Step) -> tuple[str, dict[str, str]]:
     command = step.stage.tool_command
     if (sole := REFERENCE.fullmatch(command.strip())) is None:
         try:
