@@ -1,7 +1,6 @@
 """The command that starts the server."""
 
 import asyncio
-import gc
 import secrets
 import signal
 from pathlib import Path
@@ -72,7 +71,4 @@ def serve(token: str | None, **given: Any) -> None:
             say("Serving. Ctrl-C stops it, and its runs carry on at the next start.", "dim", err=True)
             await stopped.wait()
 
-    # A full collection stops every run and request, for a quarter of a second at 500 runs, so make them rare.
-    gc.freeze()
-    gc.set_threshold(2000, 10, 50)
     asyncio.run(until_stopped())

@@ -1,8 +1,10 @@
 """Puts the server together."""
 
+import gc
 import resource
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from aiohttp import web
@@ -10,6 +12,7 @@ from aiohttp.log import server_logger
 from msgspec import Struct
 
 from attractor.errors import AttractorError
+from attractor.llm.prices import price_of
 from attractor.runs.runner import Runner
 from attractor.runs.settings import Options
 from attractor.server.api import route
@@ -41,6 +44,7 @@ async def serving(setup: Setup, options: Options) -> AsyncGenerator[int]:
     if not (workdir := setup.workdir.resolve()).is_dir():
         raise AttractorError(f"the workdir {setup.workdir} is not a folder; create it first")
     _allow_open_files()
+    _avoid_stalls()
     server_logger.addFilter(is_our_fault)
     audience = Audience()
     is_confined = any(map(options.get, ("sandbox", "docker", "docker_image")))
@@ -74,6 +78,14 @@ def _application(service: Service, setup: Setup) -> web.Application:
     app.add_routes([web.get("/", index), web.static("/page", _PAGE)])
     app.add_routes(web.RouteDef(each.method, each.path, each.handle, {}) for each in route)
     return app
+
+
+def _avoid_stalls() -> None:
+    """Load now what the first agent would. Make full collections rare: at 500 runs, one takes a quarter of a second."""
+    import_module("attractor.engine.agent_backend")
+    price_of("anthropic", "")
+    gc.freeze()
+    gc.set_threshold(2000, 10, 50)
 
 
 def _allow_open_files() -> None:
