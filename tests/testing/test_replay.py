@@ -83,12 +83,13 @@ FAILING += 't -> fix [condition="outcome=fail"]; t -> done [condition="outcome=s
     [
         (ITEMS, "completed"),
         (RACE, "completed"),
+        (RACE.replace("join_policy=first_success", 'timeout="200ms"'), "failed"),
         (FAILING, "failed"),
         (FAILING.replace("max_visits=1", ""), "paused"),
         ("ask [shape=house]; start -> ask -> done", "paused"),
         ("judge [goal_gate=true]; start -> judge -> done", "failed"),
     ],
-    ids=["items", "race", "max_visits", "stuck", "unanswered", "no verdict"],
+    ids=["items", "race", "late fork", "max_visits", "stuck", "unanswered", "no verdict"],
 )
 def test_it_ends_as_recorded_whatever_the_order_was(project, body, status):
     report = project.run(body, "default = {}", variables={"items": ["0.1", "0"]})
@@ -103,3 +104,16 @@ def test_a_script_can_tell_the_items_apart(project):
     script = 'default = {}\nstage."work@work#2".reply = "Second."'
     report = project.run(body, script, variables={"items": [1, 2, 3]})
     assert [each["output"] for each in report.context["parallel.results"]] == ["Done.", "Second.", "Done."]
+
+
+def test_a_fork_replays_unless_its_edit_dropped_the_branches_that_it_inherited(project):
+    project.pipeline("x; start -> x -> done", "child.dot")
+    project.commit()
+    body = 'f [shape=component]; j [shape=tripleoctagon]; c [shape=house, child_graph="child.dot"];'
+    old = project.run(body + "j -> c -> last -> done; start -> f -> { a b } -> j", "default = {}").id
+    assert project.cli("fork", old, "--from", "last").code == 0
+    assert replay("last").difference == ""
+    edited = project.pipeline("last; start -> last -> done", "edited.dot")
+    assert project.cli("fork", old, "--from", "last", "--pipeline", edited).code == 0
+    with pytest.raises(attractor.AttractorError, match=f"replay {old}, with --pipeline"):
+        replay("last")

@@ -53,12 +53,12 @@ def test_it_runs_no_command_or_hook_and_leaves_no_run(project, tmp_path):
 def test_a_failure_says_where_the_paths_part_and_why(project):
     path = 'expect.path = ["start", "build", "test", "ship", "done"]\nname = "<one>\\u001b"\n'
     file = beside(project, HAPPY + path + "stage.test = [{ exit_code = 1 }, {}]\n[[scenario]]")
-    done = project.cli("test", file, "--junit", "junit.xml")
+    done = project.cli("test", file, "--junit", "new/junit.xml")
     assert done.code == 1 and done.out.endswith("1 passed, 1 failed\n")
     assert "to go to `ship`, but went to `build`: `test` gave `fail`, and `outcome=fail` holds" in done.out
     assert "expected path: start -> build -> test -> ship" in done.out
     assert "actual path:   start -> build -> test -> build" in done.out
-    report = ElementTree.parse(project.workdir / "junit.xml").getroot()
+    report = ElementTree.parse(project.workdir / "new/junit.xml").getroot()
     assert (report.get("tests"), len(report.findall("testcase/failure"))) == ("2", 1)
 
 
@@ -86,6 +86,14 @@ def test_too_little_coverage_and_no_scenarios_are_no_pass(project):
         ('default = {}\nexpect.status = "paused"', "`ship` needs an `answer`"),
         ('default = {}\nstage.ship.answer = "Maybe"', "not an answer"),
         ('expect.status = "paused"', "nothing is scripted"),
+        (HAPPY + 'expect.context."test.exit_code" = false', "was to be False"),
+        (HAPPY + "expect.prompt.build = []", "length >= 1"),
+        (HAPPY + 'stage.test = [{ exit_code = 1, label = "x" }, {}]', "its `label` means nothing"),
+        ('default = {}\nstage.ship = { answer = "Ship", hangs = true }', "its `answer` means nothing"),
+        ('default = {}\nstage.ship.timed_out = true\nexpect.status = "paused"', "cannot time out"),
+        ('default.outcome = "fail"\nstage.build = {}\nstage.ship.answer = "Ship"', "but is failed"),
+        (HAPPY + 'stage.build.repyl = ""', "`repyl` - at `stage.build`"),
+        (HAPPY + '[[scenario]]\nstage.test.exit_code = "1"', "at `stage.test.exit_code`"),
     ],
 )
 def test_a_slip_never_passes(project, text, complaint):
@@ -116,6 +124,27 @@ def test_real_tools_work_in_a_copy(project):
     """
     outcome(project, script, body).check()
     assert [file.name for file in project.workdir.iterdir()] == ["given"]
+
+
+@pytest.mark.parametrize("entry", ["deplyo", "deploy@nowhere"])
+def test_a_slip_in_a_stages_name_does_not_run_its_real_command(project, entry):
+    body = f'deploy [shape=parallelogram, tool_command="touch {project.folder}/ran"]; start -> deploy -> done'
+    file = beside(project, f'workdir = "work"\nstage."{entry}" = {{}}\n[[scenario]]', body)
+    assert [result.passed for result in run_suite(file).results] == [False, False]
+    assert not (project.folder / "ran").exists()
+
+
+def test_a_child_that_does_not_run_has_stages_all_the_same(project):
+    project.pipeline("inner; start -> inner -> done", "child.dot")
+    body = 'c [shape=house, child_graph="child.dot"]; start -> done; start -> c [condition="a=b"]; c -> done'
+    outcome(project, 'expect.visits."c/inner" = 0', body).check()
+
+
+def test_a_scenario_saved_on_windows_beside_a_gv_file(project):
+    pipeline = project.pipeline("a; start -> a -> done", "other.gv")
+    text = '\ufeffstage.a.reply = """x\r\ny"""\r\nexpect.context."a.output" = "x\\ny"\r\n'
+    pipeline.with_suffix(".test.toml").write_bytes(text.encode())
+    assert run_suite(pipeline).passed
 
 
 def test_a_scenario_file_will_do_as_a_script(project):

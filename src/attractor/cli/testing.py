@@ -44,6 +44,7 @@ def _test(paths: tuple[str, ...], fail_under: float | None, junit: Path | None) 
     if is_short := fail_under is not None and not suite.coverage >= fail_under:
         say(f"That is less than --fail-under {fail_under:g}", "red")
     if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(suite.junit())
     say(f"{len(suite.results) - len(failed)} passed, {len(failed)} failed", "red" if failed else "green")
     return suite.passed and not is_short
@@ -94,5 +95,6 @@ def replay(run: str, pipeline: str | None, save: str | None, as_json: bool) -> N
         say(f"The replay goes another way: {found.difference}", "red")
     else:
         say(" -> ".join(found.path))
-        say(f"The replay takes the same path, and ends the same: {found.status}", "green")
+        ending = "as far as the run got" if found.status == "paused" else f"and ends the same: {found.status}"
+        say(f"The replay takes the same path, {ending}", "green")
     raise click.exceptions.Exit(int(bool(found.difference)))

@@ -1,7 +1,8 @@
 """A provider that reads its replies from a script, so that a run needs no key and costs nothing."""
 
 from collections.abc import AsyncGenerator
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -57,7 +58,7 @@ class Script(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     @staticmethod
     def parse(text: str, origin: str) -> "Script":
-        script = parse_toml(text, _ScenarioAsScript, origin)
+        script = parse_script(text, _ScenarioAsScript, origin)
         if not (script.stage or script.default):
             raise AttractorError(f'{origin} scripts nothing; add [[stage.NAME]] with reply = "..."')
         return script
@@ -82,6 +83,28 @@ class _ScenarioAsScript(Script):
     workdir: str = ""
     expect: Json = {}
     scenario: list[Json] = []
+
+
+_Shape = TypeVar("_Shape", bound=Script)
+
+
+def parse_script(text: str, shape: type[_Shape], origin: str | Path) -> _Shape:
+    try:
+        return parse_toml(text, shape, origin)
+    except AttractorError as error:
+        if "stage[...]" not in str(error):
+            raise
+        import tomllib
+
+        # The message leaves out the stage's name, so each is read alone to find the one at fault.
+        data = tomllib.loads(text)
+        for table in (data, *data.get("scenario", ())) if "$.scenario" in str(error) else (data,):
+            for name, visits in table.get("stage", {}).items():
+                try:
+                    msgspec.convert({"stage": {name: visits}}, Script)
+                except msgspec.ValidationError as fault:
+                    raise AttractorError(f"{origin}: {fault}".replace("$.stage[...]", f"stage.{name}")) from error
+        raise
 
 
 class ScriptedAdapter:

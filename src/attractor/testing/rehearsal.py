@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,6 +25,7 @@ from attractor.errors import AttractorError
 from attractor.graph.answers import Answers, answers_of
 from attractor.graph.paths import beside
 from attractor.graph.pipeline import Stage
+from attractor.graph.source import did_you_mean
 from attractor.graph.words import OUTCOMES, is_failure, is_pass, outcome_word
 from attractor.journal.lanes import Lane
 from attractor.journal.questions import Question
@@ -82,6 +83,8 @@ class Rehearsal:
         """With `files`, the pipeline is read from there."""
         with tempfile.TemporaryDirectory(prefix="attractor-test-") as scratch:
             run = self._prepare(Path(scratch).resolve(), files)
+            if self.scenario.workdir and (unknown := list(self.unknown(self.script.stage, so_far=True))):
+                raise AttractorError("\n".join(unknown))  # The stage that was meant would run its real command.
             try:
                 end = await walk(run, run.state.main)
                 self.status, self.error = end.status, end.error
@@ -119,7 +122,7 @@ class Rehearsal:
         services = Services(
             sources=self.sources,
             handlers=defaultdict[str, Handler](
-                lambda: self._custom, BUILT_IN | {"tool": self._command, "child": self._child}
+                lambda: self._custom, BUILT_IN | {"tool": self._command, "child": self._child, "fork": self._fork}
             ),
             backend_for=self._backend,
             client=ScriptedClient(self.script),
@@ -130,6 +133,30 @@ class Rehearsal:
         max_steps = scenario.max_steps or loaded[created.file].max_steps or Settings().max_steps
         run.record(RunStarted(Settings(max_steps=max_steps)))
         return run
+
+    def kinds(self) -> dict[str, str]:
+        """Of each stage that a scenario can name: the pipeline's own, and its children's."""
+        opened = [lane.opened for stops in self.trace.lanes.values() for stop in stops for lane, _ in stop.lanes]
+        files = [(each.prefix, each.source, ()) for each in (self.trace.state.main.opened, *opened)]
+        kinds: dict[str, str] = {}
+        queue = list[tuple[str, str, tuple[str, ...]]](dict.fromkeys(files))
+        for prefix, file, outer in queue:
+            for name, stage in self.sources.load(file).stages.items():
+                kinds[prefix + name] = stage.kind
+                child = stage.kind == "child" and beside(file, stage.child_graph)
+                if child in self.sources.loaded and child not in outer:
+                    queue.append((f"{prefix}{name}/", child, (*outer, child)))
+        return kinds
+
+    def unknown(self, entries: Iterable[str], so_far: bool = False) -> Iterator[str]:
+        """`so_far` allows any stage of a child that has yet to be written."""
+        kinds = self.kinds()
+        unread = {f"{name}/" for name, kind in kinds.items() if kind == "child" and so_far}
+        unread -= {name.rpartition("/")[0] + "/" for name in kinds}
+        for name in dict.fromkeys(entry if entry in kinds else entry.partition("@")[0] for entry in entries):
+            if name not in kinds and not name.startswith(tuple(unread)):
+                advice = did_you_mean(name, kinds, "name one of the pipeline, or CHILD/STAGE")
+                yield f"there is no stage `{name}`; {advice}"
 
     def _place(self, lane: Lane) -> tuple[str, int]:
         assert lane.visit
@@ -184,11 +211,14 @@ class Rehearsal:
         return await AgentBackend()(task)
 
     async def _command(self, step: Step) -> Outcome:
-        if self.scenario.workdir and not self._is_scripted(step.lane):
+        is_named = any(step.visit.name in (entry, entry.partition("@")[0]) for entry in self.script.stage)
+        if self.scenario.workdir and not is_named:
             return await tool.tool_stage(step)
         visit = self._play(step)
         tool.command_of(step)  # A command that could not be put together fails here too.
-        if self._is_scripted(step.lane) and self._verdict(step, visit, answers_of(step.pipeline, step.stage)):
+        # A default's other verdicts are meant for models.
+        applies = self._is_scripted(step.lane) or outcome_word(visit.outcome or "success") == "fail"
+        if applies and self._verdict(step, visit, answers_of(step.pipeline, step.stage)):
             fields = visit.verdict() | {"suggested_next_ids": visit.suggested_next_ids}
             Path(str(step.lookup("stage.status_file"))).write_bytes(msgspec.json.encode(fields))
         exit_code = None if visit.timed_out else visit.exit_code
@@ -200,6 +230,10 @@ class Rehearsal:
         if not self.scenario.workdir:
             step.workspace.resolve(step.expand(step.stage.child_workdir) or ".").mkdir(parents=True, exist_ok=True)
         return await BUILT_IN["child"](step)
+
+    async def _fork(self, step: Step) -> Outcome:
+        is_late = self._is_scripted(step.lane) and self._play(step).timed_out
+        return _TIMED_OUT if is_late else await BUILT_IN["fork"](step)
 
     async def _custom(self, step: Step) -> Outcome:
         given = self.extensions.handlers.get(step.stage.kind)
@@ -220,6 +254,8 @@ class Rehearsal:
             visit = self._cue(lane)
             if problem or not (visit.answer or visit.timed_out or visit.hangs):
                 self._refuse(lane, f"needs an `answer`{': ' * bool(problem)}{problem}")
+            if visit.timed_out and not question.timeout:
+                self._refuse(lane, "cannot time out, since it has no `timeout`")
         except Unanswered:
             return None
-        return (question.default if visit.timed_out and question.timeout else visit.answer) or None
+        return (question.default if visit.timed_out else visit.answer) or None

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from attractor.engine.sources import Sources
 from attractor.errors import AttractorError
 from attractor.graph.paths import beside
+from attractor.graph.source import PipelineError
 from attractor.graph.words import is_failure
 from attractor.journal.lanes import Lane
-from attractor.journal.records import Outcome
+from attractor.journal.records import Forked, Outcome
 from attractor.journal.state import RunState
 from attractor.llm.scripted import Script, Visit
 from attractor.runs.home import Home
@@ -69,8 +70,15 @@ def _recorded(home: Home, run_id: str, extensions: Extensions) -> Trace:
     try:
         state = RunState(created := home.created(home.find(run_id)))
         trace = Trace(state, Sources(created.files, state.included, extensions.loader, lambda _: None).load)
-        for record in home.store.records(created.id, 1):
-            trace.apply(record)
+        records = iter(home.store.records(created.id, 1))
+        try:
+            for record in records:
+                trace.apply(record)
+        except (PipelineError, LookupError) as error:
+            if not (fork := next((each for each in records if isinstance(each, Forked)), None)):
+                raise
+            problem = f"the run {created.id} is a fork whose pipeline lacks the branches or children it inherited"
+            raise AttractorError(f"{problem}; replay {fork.run}, with --pipeline for the edit") from error
         return trace
     finally:
         home.close()
@@ -101,6 +109,9 @@ def _visits(lane: Lane, stops: list[Stop]) -> Iterator[tuple[str, Visit]]:
     for stop in stops:
         kind, outcome = stop.stage.kind, stop.visit.outcome
         entry = _entry(lane, stop)
+        if kind == "fork" and stop.stage.timeout and not stop.over_limit:
+            yield entry, Visit(timed_out=bool(outcome and outcome.timed_out))
+            stop.lanes = [] if outcome and outcome.timed_out else stop.lanes
         if kind == "child" and not _can_walk(lane, stop):
             stop.lanes = []
         elif kind in ("fork", "child"):

@@ -11,11 +11,13 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from attractor.config import parse_toml, read_text
+from attractor.config import read_text
 from attractor.errors import AttractorError
-from attractor.llm.scripted import Script
+from attractor.llm.scripted import Script, parse_script
 
 SUFFIX = ".test.toml"
+_PIPELINES = (".dot", ".gv")
+_Text = Annotated[str, Meta(min_length=1)]
 
 
 class Expect(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -23,7 +25,7 @@ class Expect(Struct, forbid_unknown_fields=True, omit_defaults=True):
     path: list[str] | None = None
     visits: dict[str, int] = {}
     context: dict[str, Any] = {}
-    prompt: dict[str, str | list[str]] = {}
+    prompt: dict[str, _Text | Annotated[list[_Text], Meta(min_length=1)]] = {}
     """Text that one of the stage's prompts holds."""
     error: str = ""
 
@@ -48,7 +50,7 @@ def find_scenarios(paths: Iterable[str | Path]) -> list[Path]:
     """The scenario files in folders, beside pipelines, or named outright. Each path must yield one."""
     found: list[Path] = []
     for path in map(Path, paths):
-        files = [path.with_suffix(SUFFIX) if path.suffix in (".dot", ".gv") else path] * (not path.is_dir())
+        files = [path.with_suffix(SUFFIX) if path.suffix in _PIPELINES else path] * (not path.is_dir())
         for folder, folders, names in os.walk(path):
             folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
             files += (Path(folder, name) for name in sorted(names) if name.endswith(SUFFIX))
@@ -61,8 +63,9 @@ def find_scenarios(paths: Iterable[str | Path]) -> list[Path]:
 def load_scenarios(file: str | Path) -> list[tuple[Scenario, Script]]:
     """The file's own scenario and then its variations, each with the script that it falls back on."""
     file = Path(file)
-    top = parse_toml(read_text(file), _File, file)
-    beside = file.name.removesuffix(SUFFIX) + ".dot"
+    top = parse_script(read_text(file), _File, file)
+    names = [file.name.removesuffix(SUFFIX) + suffix for suffix in _PIPELINES]
+    beside = next((name for name in names if (file.parent / name).exists()), names[0])
 
     def complete(each: Scenario, number: int) -> Scenario:
         workdir = each.workdir or top.workdir

@@ -12,7 +12,6 @@ from msgspec import Struct
 from attractor.engine.values import lookup_for
 from attractor.errors import AttractorError
 from attractor.graph.pipeline import Edge, Pipeline
-from attractor.graph.source import did_you_mean
 from attractor.llm.scripted import Script
 from attractor.runs.loading import Extensions
 from attractor.testing.rehearsal import Rehearsal
@@ -25,7 +24,9 @@ _KEYS = {
     "join": _VERDICT | {"reply", "calls"},
     "tool": _VERDICT | {"exit_code", "stdout", "stderr"},
     "human": {"answer"},
+    "fork": set[str](),
 }
+_ENDINGS = ("hangs", "error", "timed_out", "exit_code")
 
 
 class Result(Struct, kw_only=True):
@@ -111,8 +112,8 @@ async def _run(scenario: Scenario, base: Script, file: str, extensions: Extensio
         await played.perform()
     except (AttractorError, OSError) as error:
         return Result(name=scenario.name, file=file, failures=[str(error)])
-    trace, kinds = played.trace, _kinds(played)
-    mistakes = [*_misspelt(scenario, kinds), *played.problems]
+    trace, named = played.trace, [*scenario.stage, *scenario.expect.visits, *scenario.expect.prompt]
+    mistakes = [*played.unknown(named), *_idle_keys(played), *played.problems]
     failures = mistakes or [*_unmet(played), *_unused(played)]
     path = " -> ".join(trace.path())
     return Result(
@@ -129,26 +130,19 @@ async def _run(scenario: Scenario, base: Script, file: str, extensions: Extensio
     )
 
 
-def _kinds(played: Rehearsal) -> dict[str, str]:
-    """Of each stage that a scenario can name: the pipeline's own, and those of the children that it ran."""
-    sources = played.sources
-    lanes = [played.trace.state.main, *(lane for stop in played.trace.stops() for lane, _ in stop.lanes)]
-    files = {(lane.opened.prefix, lane.opened.source) for lane in lanes}
-    return {prefix + name: stage.kind for prefix, file in files for name, stage in sources.load(file).stages.items()}
-
-
-def _misspelt(scenario: Scenario, kinds: Mapping[str, str]) -> Iterator[str]:
-    scripted = {entry: entry if entry in kinds else entry.partition("@")[0] for entry in scenario.stage}
-    expect = scenario.expect
-    for name in dict.fromkeys([*scripted.values(), *expect.visits, *expect.prompt]):
-        if name not in kinds:
-            yield f"there is no stage `{name}`; {did_you_mean(name, kinds, 'name one of the pipeline, or CHILD/STAGE')}"
-    for entry, visits in scenario.stage.items():
-        if kind := kinds.get(scripted[entry]):
-            keys = _KEYS.get(kind, _VERDICT | {"reply"}) | {"timed_out", "hangs"}
+def _idle_keys(played: Rehearsal) -> Iterator[str]:
+    """A key that can have no effect would let its author believe that it was tested."""
+    kinds = played.kinds()
+    for entry, visits in played.scenario.stage.items():
+        if kind := kinds.get(entry) or kinds.get(entry.partition("@")[0]):
+            allowed = _KEYS.get(kind, _VERDICT | {"reply"}) | {"timed_out", "hangs"}
             for visit in visits if isinstance(visits, list) else [visits]:
-                for key in sorted(msgspec.to_builtins(visit).keys() - keys):
+                keys = set[str](msgspec.to_builtins(visit))
+                for key in sorted(keys - allowed):
                     yield f"`{entry}` is a stage of the kind `{kind}`, to which `{key}` means nothing"
+                if ending := next((key for key in _ENDINGS if key in keys & allowed), None):
+                    for key in sorted(keys - {ending, "stdout", "stderr"}):
+                        yield f"a visit of `{entry}` ends by its `{ending}`, so its `{key}` means nothing"
 
 
 def _unused(played: Rehearsal) -> Iterator[str]:
@@ -173,7 +167,8 @@ def _unmet(played: Rehearsal) -> Iterator[str]:
         if counts[name] != wanted:
             yield f"`{name}` was to have {wanted} visits, but had {counts[name]}"
     for key, wanted in expect.context.items():
-        if (found := lookup_for(trace.state.main)(key)) != wanted:
+        found = lookup_for(trace.state.main)(key)
+        if found != wanted or isinstance(found, bool) != isinstance(wanted, bool):
             yield f"`{key}` was to be {wanted!r}, but is {'not set' if found is None else repr(found)}"
     for name, texts in expect.prompt.items():
         visits = [stop.visit for stop in trace.stops() if stop.visit.name == name]
