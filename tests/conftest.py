@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.fake import FakeProvider
 from tests.support.needs import REAL_ENVIRONMENT
+from tests.support.postgres import Postgres
 from tests.support.project import Project
 from tests.support.serving import serve  # noqa: F401
 
@@ -19,6 +21,21 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Keep every test's runs in PostgreSQL.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--postgres"):
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +53,7 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def scrubbed_environment(programs, tmp_path, monkeypatch):
+def scrubbed_environment(programs, tmp_path, monkeypatch, request):
     for name in list(os.environ):
         if not name.startswith("PYTEST_"):
             monkeypatch.delenv(name)
@@ -44,6 +61,8 @@ def scrubbed_environment(programs, tmp_path, monkeypatch):
     scrubbed = {"PATH": programs, "HOME": home, "ATTRACTOR_HOME": home / "attractor", "LANG": "C.UTF-8"}
     for name, value in scrubbed.items():
         monkeypatch.setenv(name, str(value))
+    if request.config.getoption("--postgres") or request.node.get_closest_marker("fleet"):
+        monkeypatch.setenv("ATTRACTOR_DATABASE_URL", request.getfixturevalue("postgres").new_database())
 
 
 @pytest.fixture

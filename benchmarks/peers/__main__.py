@@ -28,6 +28,7 @@ WORKS = {
     "step": ("Durable step", 2000, {"langgraph": 5, "burr": 3.5, "burr_wal": 0}),
     "state": ("Step that adds 2 KB", 2000, {"langgraph": 5, "dbos": 5}),
     "fan_out": ("Branch of a fan-out", 1000, {"langgraph": 5}),
+    "fan_out_blocking": ("The same, blocking", 1000, {"langgraph": 5}),
     "agent": ("Agent round", 200, {"langchain": 5, "pydantic_ai": 5}),
     "delta": ("Streamed delta", 20_000, {"anthropic": 5}),
     "history": ("Request of 440 KB", 50, {"anthropic": 8}),

@@ -1,5 +1,6 @@
 """As users get it: the journal synced, and the run folder, the budget and redaction on."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -36,16 +37,33 @@ def state(size):
 
 
 def fan_out(size):
+    async def work(step):
+        await asyncio.sleep(0)
+        return _double(step)
+
+    return _fan_out(size, work)
+
+
+def fan_out_blocking(size):
+    """A handler that never awaits runs alone, so its result is committed before the next one starts."""
+    return _fan_out(size, _double)
+
+
+def _double(step):
+    return attractor.Outcome(context_updates={"double": step.context["item"] * 2})
+
+
+def _fan_out(size, work):
     stages = (
         f"fork [shape=component, for_each=items, max_parallel={size}]; work [type=mine]; join [shape=tripleoctagon]"
     )
-    body, seen = f"{stages}; start -> fork -> work -> join -> end", set()
+    body = f"{stages}; start -> fork -> work -> join -> end"
 
-    def work(step):
-        seen.add(step.context["item"])
-        return attractor.Outcome(context_updates={"double": step.context["item"] * 2})
+    def do():
+        report = _run(body, handlers={"mine": work}, variables={"items": list(range(size))})
+        return report.stages["work"].attempts
 
-    return lambda: _run(body, handlers={"mine": work}, variables={"items": list(range(size))}) and len(seen)
+    return do
 
 
 def agent(size):

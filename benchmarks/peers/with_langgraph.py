@@ -52,3 +52,6 @@ def fan_out(size):
     graph = StateGraph(Results).add_node("work", lambda state: {"results": [state["n"] * 2]}).add_edge("work", END)
     graph.add_conditional_edges(START, lambda _: [Send("work", {"n": n}) for n in range(size)])
     return lambda: len(_run(graph)["results"])
+
+
+fan_out_blocking = fan_out

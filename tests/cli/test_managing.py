@@ -34,7 +34,7 @@ def go_live(project):
 
 
 def change_store(manager, sql):
-    with closing(sqlite3.connect(manager.home.store.path)) as db, db:
+    with closing(sqlite3.connect(manager.home.store.name)) as db, db:
         return db.execute(sql).fetchall()
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from contextlib import closing
 
 from attractor.journal.records import Answered, CallReserved, CallSettled, StageStarted
-from attractor.journal.store import Store
+from attractor.journal.sqlite import SqliteStore
 from attractor.journal.writer import read_state
 from tests.support.agents import configure
 from tests.support.fake import Reply, call
@@ -97,7 +97,7 @@ class Trial:
         return plan.get(task, [shell, f"Did {task}."])[interrupted.count(False)]
 
     def store(self):
-        return closing(Store(self.home / "runs.db"))
+        return closing(SqliteStore(self.home / "runs.db"))
 
     def state(self):
         with self.store() as store:

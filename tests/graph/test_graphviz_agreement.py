@@ -1,7 +1,6 @@
 """The parser reads generated digraphs as Graphviz does."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from attractor.graph.dot import parse
 from attractor.graph.source import Source

@@ -85,7 +85,7 @@ def test_a_damaged_letter_is_named(paused):
     assert attractor.resume(paused, max_steps=10).status == "completed"
 
 
-@pytest.mark.parametrize("room", [150_000, 260_000])
+@pytest.mark.parametrize("room", [90_000, 130_000])
 def test_a_full_disk_interrupts_the_run_and_a_resume_repeats_no_committed_call(project, fake, room):
     names = [f"s{number}" for number in range(20)]
     body = "".join(f'{name} [prompt="Task {name}.", fidelity=truncate];' for name in names)

@@ -132,6 +132,8 @@ class Session:
             elif self._is_out_of_turns():
                 self.emit(Notice("turn_limit"))
                 return self._result("turn_limit")
+            elif transcript.notices:
+                self.record(UserInput(transcript.notices[0], "notice"))
             elif warning := self._loop_warning():
                 self.record(UserInput(warning, "notice"))
                 self.emit(Notice("loop_detection", warning))

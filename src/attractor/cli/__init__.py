@@ -32,6 +32,7 @@ _MODULES = {
     "cancel": "managing",
     "rm": "managing",
     "serve": "serving",
+    "worker": "serving",
     "models": "setup",
     "doctor": "setup",
 }

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import click
 
 from attractor.cli.output import json_option
+from attractor.journal.records import Remote
 
 
 def pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -66,6 +68,25 @@ CONFINING = (
     click.option("--docker-image", metavar="IMAGE", help="The container's image.  [default: python:3.12-slim]"),
     click.option("--allow-network", is_flag=True, help="Let confined commands use the network."),
 )
+FLEET = (
+    click.option("--fleet", is_flag=True, help="Give the work to a fleet of workers."),
+    click.option(
+        "--repo", metavar="URL", help="With --fleet: the git repository to work on, and to push the result to."
+    ),
+    click.option("--ref", metavar="REF", help="With --fleet: the branch, tag or commit.  [default: HEAD]"),
+    click.option("--setup", metavar="COMMAND", help="With --fleet: run this on each fresh checkout."),
+)
+
+
+def remote_from(options: dict[str, Any]) -> Remote | None:
+    """Takes the fleet's options out of the rest."""
+    fleet, repo, ref, setup = (options.pop(name) for name in ("fleet", "repo", "ref", "setup"))
+    if fleet and not repo:
+        raise click.UsageError("--fleet needs --repo URL, since workers cannot see your files")
+    if not fleet and (repo or ref or setup):
+        raise click.UsageError("--repo, --ref and --setup need --fleet")
+    return Remote(repo, ref or "HEAD", setup or "") if fleet else None
+
 
 Command = Callable[..., None]
 

@@ -14,7 +14,20 @@ from attractor.cli.running import run
 from attractor.planning import documents
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_NOT_FOR_PLANNING = ("file", "goal", "variables", "dry_run", "worktree", "auto_approve", "workdir")
+_NOT_FOR_PLANNING = (
+    "file",
+    "goal",
+    "variables",
+    "dry_run",
+    "worktree",
+    "auto_approve",
+    "workdir",
+    "detach",
+    "fleet",
+    "repo",
+    "ref",
+    "setup",
+)
 
 _workdir = click.option(
     "-w",

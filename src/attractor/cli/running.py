@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from attractor.cli.foreground import attend
-from attractor.cli.options import CONFINING, SETTINGS, SHOWING, STARTING, pairs, with_options
+from attractor.cli.options import CONFINING, FLEET, SETTINGS, SHOWING, STARTING, pairs, remote_from, with_options
 from attractor.cli.output import json_option, say
 from attractor.runs.creation import one_task
 
@@ -18,17 +18,24 @@ from attractor.runs.creation import one_task
 @click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
 @click.option("--var", "variables", metavar="K=V", multiple=True, callback=pairs, help="Set the value $K.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be run.")
-@with_options(*STARTING, *CONFINING, *SETTINGS, *SHOWING)
-def run(file: str, dry_run: bool, as_json: bool, verbose: bool, **options: Any) -> None:
+@click.option("--detach", is_flag=True, help="With --fleet: return as soon as the run is queued.")
+@with_options(*STARTING, *CONFINING, *SETTINGS, *FLEET, *SHOWING)
+def run(file: str, dry_run: bool, detach: bool, as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a pipeline.
 
     Exits with 0 if it completed, 1 if it failed, 2 if it was refused, 3 if it paused and 130 if interrupted.
     """
+    if not (remote := remote_from(options)) and detach:
+        raise click.UsageError("--detach needs --fleet")
     if dry_run:
         from attractor.cli.dry_run import show
 
         sys.exit(show(file, as_json, options))
-    sys.exit(attend(lambda runner: runner.run(file, **options), as_json=as_json, verbose=verbose))
+    sys.exit(
+        attend(
+            lambda runner: runner.run(file, remote=remote, **options), as_json=as_json, verbose=verbose, detach=detach
+        )
+    )
 
 
 @click.command()

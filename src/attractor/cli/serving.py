@@ -1,6 +1,7 @@
-"""The command that starts the server."""
+"""The commands that stay up: the server, and a fleet's worker."""
 
 import asyncio
+import logging
 import secrets
 import signal
 from pathlib import Path
@@ -9,8 +10,9 @@ from urllib.parse import quote
 
 import click
 
-from attractor.cli.options import CONFINING, SETTINGS, with_options
+from attractor.cli.options import CONFINING, FLEET, SETTINGS, remote_from, with_options
 from attractor.cli.output import say
+from attractor.fleet.queue import Fleet
 
 
 @click.command()
@@ -45,7 +47,7 @@ from attractor.cli.output import say
     show_default=True,
     help="Runs that may wait their turn.",
 )
-@with_options(*SETTINGS, *CONFINING)
+@with_options(*SETTINGS, *CONFINING, *FLEET)
 def serve(token: str | None, **given: Any) -> None:
     """Serve an HTTP API, and a web page on which to start, watch and steer runs.
 
@@ -57,14 +59,15 @@ def serve(token: str | None, **given: Any) -> None:
         raise click.BadParameter("use ASCII letters, digits and marks, with no spaces", param_hint="--token")
     if not given["host"]:  # An unset shell variable must not open it to the network.
         raise click.BadParameter("give an address, such as 127.0.0.1", param_hint="--host")
+    given["remote"] = remote_from(given)
     own = {name: given.pop(name) for name in Setup.__struct_fields__ if name != "token"}
     setup = Setup(token=token or secrets.token_urlsafe(24), **own)
 
     async def until_stopped() -> None:
-        stopped = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        async with serving(setup, given) as port:  # pyright: ignore[reportArgumentType]
+        stopped, fleet = _on_a_signal(), Fleet()
+        if setup.remote:
+            await fleet.connect()
+        async with serving(setup, given, fleet) as port:  # pyright: ignore[reportArgumentType]
             host = f"[{setup.host}]" if ":" in setup.host else setup.host
             # A token that was given may be a lasting one, and must stay out of logs.
             say(f"http://{host}:{port}/" + ("" if token else f"#token={quote(setup.token)}"))
@@ -72,3 +75,51 @@ def serve(token: str | None, **given: Any) -> None:
             await stopped.wait()
 
     asyncio.run(until_stopped())
+
+
+@click.command()
+@click.option(
+    "--max-concurrent",
+    metavar="N",
+    type=click.IntRange(1, 1000),
+    default=4,
+    show_default=True,
+    help="Runs at work at once.",
+)
+@click.option(
+    "--drain-seconds",
+    metavar="S",
+    type=click.FloatRange(0, 86_400),
+    default=60,
+    show_default=True,
+    help="How long calls in flight have to finish, once it is told to stop.",
+)
+@click.option("--on-stop", metavar="COMMAND", help="Run this when a run pauses or ends.")
+def worker(max_concurrent: int, drain_seconds: float, on_stop: str | None) -> None:
+    """Take a fleet's runs, until SIGTERM or Ctrl-C hands them on to other workers.
+
+    It needs ATTRACTOR_DATABASE_URL, TEMPORAL_ADDRESS, keys for the models, and git access to the runs' repositories.
+    """
+    from attractor.runs.home import Home
+
+    async def until_stopped() -> None:
+        home, fleet = Home(), Fleet()
+        home.shared_store()
+        await fleet.connect()
+
+        from attractor.fleet.worker import Worker
+
+        await Worker(home, fleet, _on_a_signal(), on_stop).work(max_concurrent, drain_seconds)
+
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
+    logging.getLogger("attractor").setLevel(logging.INFO)
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # It would repeat our own line, with a traceback.
+    logging.getLogger("temporalio.worker").setLevel(logging.ERROR)
+    asyncio.run(until_stopped())
+
+
+def _on_a_signal() -> asyncio.Event:
+    event = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    return event

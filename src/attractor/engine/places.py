@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -70,6 +70,10 @@ class Places:
             others = (place.snapshots for place in self._places.values())
             snapshots = next((other for other in others if other and other.index == worktree.index), snapshots)
         return Place(workspace, snapshots if worktree or in_repository(folder) else None)
+
+    def snapshots_of(self, workdirs: Collection[str]) -> set[Snapshots]:
+        """Of those of the folders that are in use."""
+        return {place.snapshots for name, place in self._places.items() if place.snapshots and name in workdirs}
 
     def workspace(self, run: Run, lane: Lane) -> Workspace:
         """Outside git, branches share a folder, so each gets a view that keeps it off the others' files."""

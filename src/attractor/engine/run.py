@@ -49,6 +49,10 @@ class Unanswered(Pause):
         return any(question.id not in run.state.questions for question in self.questions)
 
 
+class Handover(Pause):
+    """This process must go, and another will carry the run on."""
+
+
 class Cancelled(Exception):
     """A person has turned the work down. It ends this lane, and all those above it."""
 

@@ -78,6 +78,17 @@ class Origin(Struct, frozen=True):
     """The commit whose files it starts with."""
 
 
+class Remote(Struct, frozen=True):
+    """Where the files of a fleet's run come from, and where its branch goes."""
+
+    url: str
+    ref: str = "HEAD"
+    setup: str = ""
+    """A command for each fresh checkout."""
+    commit: str = ""
+    """What the ref named when the run was created."""
+
+
 class RunCreated(_Record):
     id: str
     name: str
@@ -90,6 +101,7 @@ class RunCreated(_Record):
     """The first context. Only these values come from the pipeline's author or from whoever started it."""
     settings: Settings
     origin: Origin | None = None
+    remote: Remote | None = None
 
 
 class Forked(_Record):
@@ -103,6 +115,19 @@ class RunQueued(_Record):
 
     queue: str
     settings: Settings
+
+
+class Arrived(_Record):
+    """A worker checks the run's files out afresh."""
+
+    folder: str
+    """The run's folder on that worker. Its workdirs and artifacts lie in it."""
+
+
+class Shipped(_Record):
+    """These git refs of the run have moved, and the store's parcels hold all that they lead to."""
+
+    refs: dict[str, str]
 
 
 class RunStarted(_Record):
@@ -261,6 +286,8 @@ class CallSettled(_LaneRecord):
 Record = (
     RunCreated
     | RunQueued
+    | Arrived
+    | Shipped
     | RunStarted
     | RunStopped
     | Warned

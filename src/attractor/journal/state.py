@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from attractor.journal import records
 from attractor.journal.lanes import Lane, Visit
@@ -15,6 +16,9 @@ from attractor.llm.transcript import Opened, UserInput
 
 _FILE_CLOCK_LAG = 0.004
 """The clock that stamps files is coarse, and runs behind by up to this many seconds."""
+_ARRIVED = (
+    "This work has moved to a fresh checkout. Your edits came along; ignored files and running processes did not."
+)
 
 
 class Tally(Struct, gc=False):
@@ -55,6 +59,9 @@ class RunState:
         self.claims: dict[str, Lane] = {}
         self.forked_from = ""
         self.queue = ""
+        self.refs: dict[str, str] = {}
+        self.arrived_at = 0
+        """The number of the last `Arrived`."""
         self.inherited_steps = 0
         self.cost_usd = 0.0
         self.unconfirmed_usd = 0.0
@@ -105,6 +112,21 @@ class RunState:
     def _run_queued(self, record: records.RunQueued) -> None:
         self.status, self.stop, self.settings, self.queue = "pending", None, record.settings, record.queue
         self.idle += record.at - self.updated
+
+    def _arrived(self, record: records.Arrived) -> None:
+        self.arrived_at = self.length
+        self.idle += record.at - self.updated
+        old, new = self.created.workdir.rpartition("/.private/")[0], record.folder
+        self.created = replace(self.created, workdir=new + self.created.workdir.removeprefix(old))
+        for lane in self.lanes.values():
+            lane.opened = replace(lane.opened, workdir=new + lane.workdir.removeprefix(old))
+            moved = f" All that was under {old} is now under {new}; use the new paths." * (old != new)
+            for talk in lane.transcripts.values():
+                if talk.messages:
+                    talk.notices.append(_ARRIVED + moved)
+
+    def _shipped(self, record: records.Shipped) -> None:
+        self.refs |= record.refs
 
     def _run_started(self, record: records.RunStarted) -> None:
         # A tool call that was in flight at a crash may have written files after the last record, and is not run again.

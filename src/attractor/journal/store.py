@@ -1,10 +1,7 @@
 """The SQL store that holds every run's records."""
 
-import sqlite3
-import threading
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,12 +20,20 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX runs_by_age ON runs (created)",
         "CREATE TABLE records (run TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (run, seq))",
         "CREATE TABLE inbox (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, body BLOB NOT NULL)",
+        "CREATE INDEX inbox_by_run ON inbox (run)",
+        """CREATE TABLE parcels (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, name TEXT NOT NULL,
+            body BLOB NOT NULL)""",
+        "CREATE INDEX parcels_by_run ON parcels (run, id)",
     ),
 )
 """The statements that take a store from each format to the next. A store's format is how many it has had."""
 
 BUSY_SECONDS = 60
+APPEND = "INSERT INTO records VALUES (?, ?, ?)"
+TAKEN_OVER = "another process has taken this run over"
 
+Row = tuple[str, int, bytes]
+"""A record with its run and its number."""
 Statement = tuple[str, Sequence[Sequence[object]]]
 """SQL, and the rows to run it with."""
 
@@ -58,81 +63,42 @@ class Listing(Struct, gc=False):
     @classmethod
     def of(cls, state: RunState) -> "Listing":
         run, waiting = state.created, (len(state.questions), state.queue)
-        return cls(run.id, run.name, run.workdir, state.status, state.cost_usd, run.at, state.updated, *waiting)
+        place = run.remote.url if run.remote else run.workdir
+        return cls(run.id, run.name, place, state.status, state.cost_usd, run.at, state.updated, *waiting)
 
 
-class Store:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._turn = threading.Lock()
-        try:
-            self._db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-            self._prepare()
-        except sqlite3.Error as error:
-            raise self._error(error) from error
+class Store(ABC):
+    """All that does not depend on which database it is."""
 
-    def _prepare(self) -> None:
-        db = self._db
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA fullfsync = ON")
-        if self._format() == len(MIGRATIONS):
-            return
-        # Changing the journal mode does not wait for other processes, as everything else does.
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                db.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            for statements in MIGRATIONS[self._format() :]:
-                for statement in statements:
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    name: str
+    """How errors speak of it."""
+    poll_seconds = 0.2
+    """How often a run's owner looks in the inbox."""
 
-    def _format(self) -> int:
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found > len(MIGRATIONS):
+    @abstractmethod
+    def _write(self, records: Sequence[Row], *statements: Statement) -> None:
+        """In one commit."""
+
+    @abstractmethod
+    def _query(self, sql: str, *parameters: object) -> list[Any]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def check(self, run: str, length: int) -> None:
+        """Raise if another process has taken the run from this one, which has committed so many records."""
+
+    def _readable(self, format: int) -> int:
+        if format > len(MIGRATIONS):
             raise StoreError(
-                f"{self.path} has format {found}, and this version reads up to {len(MIGRATIONS)}; upgrade Attractor"
+                f"{self.name} has format {format}, and this version reads up to {len(MIGRATIONS)}; upgrade Attractor"
             )
-        return found
+        return format
 
-    def _error(self, error: sqlite3.Error) -> StoreError:
-        if isinstance(error, sqlite3.IntegrityError):
-            return StoreError("another process has taken this run over")
-        if isinstance(error, sqlite3.OperationalError):
-            advice = "what it had committed is safe; check the disk's free space and permissions, then resume"
-        else:
-            advice = "restore it from a backup, or move it aside to start an empty one"
-        return StoreError(f"the run store {self.path} failed ({error}); {advice}")
-
-    def _write(self, *statements: Statement) -> None:
-        db = self._db
-        try:
-            with self._turn, db:
-                db.execute("BEGIN IMMEDIATE")
-                for sql, rows in statements:
-                    db.executemany(sql, rows)
-        except sqlite3.Error as error:
-            raise self._error(error) from error
-
-    def _query(self, sql: str, *parameters: object) -> list[Any]:
-        try:
-            with self._turn:
-                return self._db.execute(sql, parameters).fetchall()
-        except sqlite3.Error as error:
-            raise self._error(error) from error
-
-    def append(
-        self, rows: Sequence[tuple[str, int, bytes]], listings: Sequence[Listing], letters: Sequence[int]
-    ) -> None:
+    def append(self, rows: Sequence[Row], listings: Sequence[Listing], letters: Sequence[int]) -> None:
         """Commit records, each with its run and number, and remove letters. A number that is taken fails them all."""
-        statements: list[Statement] = [("INSERT INTO records VALUES (?, ?, ?)", rows)]
+        statements: list[Statement] = []
         if letters:
             statements.append(("DELETE FROM inbox WHERE id = ?", [(letter,) for letter in letters]))
         if listings:
@@ -140,7 +106,7 @@ class Store:
                 SET status = excluded.status, cost_usd = excluded.cost_usd, updated = excluded.updated,
                 questions = excluded.questions, queue = excluded.queue"""
             statements.append((upsert, [msgspec.structs.astuple(listing) for listing in listings]))
-        self._write(*statements)
+        self._write(rows, *statements)
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]:
         """A run's records from that number on, read a page at a time."""
@@ -157,10 +123,10 @@ class Store:
 
     def damaged(self, run: str, record: int, fault: str) -> StoreError:
         advice = "upgrade Attractor if a newer one wrote it, or else restore the store from a backup"
-        return StoreError(f"record {record} of run {run} in {self.path} is damaged ({fault}); {advice}")
+        return StoreError(f"record {record} of run {run} in {self.name} is damaged ({fault}); {advice}")
 
     def post(self, run: str, letter: Letter) -> None:
-        self._write(("INSERT INTO inbox (run, body) VALUES (?, ?)", [(run, msgspec.json.encode(letter))]))
+        self._write((), ("INSERT INTO inbox (run, body) VALUES (?, ?)", [(run, msgspec.json.encode(letter))]))
 
     def letters(self, run: str) -> list[tuple[int, Letter]]:
         rows = self._query("SELECT id, body FROM inbox WHERE run = ? ORDER BY id", run)
@@ -168,7 +134,17 @@ class Store:
             return [(number, _decode_letter(body)) for number, body in rows]
         except _UNREADABLE as error:
             advice = "delete the run's rows from the table `inbox`, and send them again"
-            raise StoreError(f"a letter to run {run} in {self.path} is damaged ({error}); {advice}") from error
+            raise StoreError(f"a letter to run {run} in {self.name} is damaged ({error}); {advice}") from error
+
+    def send(self, run: str, parcels: Sequence[tuple[str, bytes]]) -> None:
+        """Keep files, each with its name, for whichever machine has the run next."""
+        if parcels:
+            self._write((), ("INSERT INTO parcels (run, name, body) VALUES (?, ?, ?)", [(run, *p) for p in parcels]))
+
+    def parcels(self, run: str) -> Iterator[tuple[str, bytes]]:
+        """Oldest first, and one at a time, since they may be large."""
+        for (number,) in self._query("SELECT id FROM parcels WHERE run = ? ORDER BY id", run):
+            yield from self._query("SELECT name, body FROM parcels WHERE id = ?", number)
 
     def listings(
         self,
@@ -193,11 +169,8 @@ class Store:
         return next((Listing(*row) for row in self._query("SELECT * FROM runs WHERE id = ?", run)), None)
 
     def remove(self, run: str) -> None:
-        places = ("records WHERE run", "inbox WHERE run", "runs WHERE id")
-        self._write(*((f"DELETE FROM {place} = ?", [(run,)]) for place in places))
+        places = ("records WHERE run", "inbox WHERE run", "parcels WHERE run", "runs WHERE id")
+        self._write((), *((f"DELETE FROM {place} = ?", [(run,)]) for place in places))
 
     def has(self, run: str) -> bool:
         return bool(self._query("SELECT 1 FROM runs WHERE id = ?", run))
-
-    def close(self) -> None:
-        self._db.close()

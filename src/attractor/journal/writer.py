@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 import msgspec
 
 from attractor.journal.records import Record, RunCreated
 from attractor.journal.state import RunState
-from attractor.journal.store import Listing, Store, StoreError
+from attractor.journal.store import Listing, Row, Store, StoreError
 
 Listener = Callable[[Record], None]
 
@@ -21,7 +21,7 @@ _flushing: "dict[tuple[asyncio.AbstractEventLoop, Store], set[Journal]]" = {}
 def read_state(store: Store, run: str) -> RunState:
     records = store.records(run)
     if not isinstance(created := next(records, None), RunCreated):
-        raise StoreError(f"run {run} in {store.path} has no records")
+        raise StoreError(f"run {run} in {store.name} has no records")
     return _fold(store, RunState(created), records)
 
 
@@ -53,9 +53,11 @@ class Journal:
         self.state = state
         self.listeners: list[Listener] = []
         """Each is told of a record once it is on disk."""
+        self.before_commit: Callable[[Sequence[Record]], None] | None = None
+        """Is shown the records of each commit, and may add to them."""
         self._id = state.created.id
         self._pending: list[Record] = []
-        self._rows: list[tuple[str, int, bytes]] = []
+        self._rows: list[Row] = []
         self._letters: list[int] = []
         self._listed: tuple[str, float, int] | None = None
         self._failure: StoreError | None = None
@@ -80,6 +82,10 @@ class Journal:
         self._rows.append(row)
         self._pending.append(record)
 
+    def extend(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self.append(record)
+
     def consume(self, letter: int) -> None:
         """Take a letter out of the inbox, with the next commit."""
         self._letters.append(letter)
@@ -95,7 +101,7 @@ class Journal:
                 del _flushing[key]
         if is_first and len(together) > 1:
             with contextlib.suppress(StoreError):  # Each then tries alone, so that one's fault is not another's.
-                self._write([journal for journal in together if not journal._failure])
+                self._write([journal for journal in together if journal._rows and not journal._failure])
         self.commit()
 
     def commit(self) -> None:
@@ -103,7 +109,10 @@ class Journal:
         if self._failure:
             raise self._failure
         try:
-            self._write([self])
+            if self._rows or self._letters:
+                self._write([self])
+            else:
+                self.store.check(self._id, self.state.length)
         except StoreError as error:
             self._failure = error
             raise
@@ -113,13 +122,17 @@ class Journal:
                 listener(record)
 
     def _write(self, journals: list["Journal"]) -> None:
-        if not (journals := [each for each in journals if each._rows or each._letters]):
-            return
-        self.store.append(
-            [row for each in journals for row in each._rows],
-            [Listing.of(each.state) for each in journals if _listed(each.state) != each._listed],
-            [letter for each in journals for letter in each._letters],
-        )
+        rows: list[Row] = []
+        listings: list[Listing] = []
+        letters: list[int] = []
+        for each in journals:
+            if each.before_commit:
+                each.before_commit(each._pending)
+            rows += each._rows
+            letters += each._letters
+            if _listed(each.state) != each._listed:
+                listings.append(Listing.of(each.state))
+        self.store.append(rows, listings, letters)
         for each in journals:
             each._rows, each._letters, each._listed = [], [], _listed(each.state)
 

@@ -86,6 +86,8 @@ class Transcript:
         self.orders: list[UserInput] = []
         """The first task, and the latest tasks and steering. Compaction keeps them word for word."""
         self.steering: deque[str] = deque()
+        self.notices: list[str] = []
+        """Unlike steering, they wait until the model is to be asked anyway."""
         self.calls: dict[str, ToolCall] = {}
         """The last reply's tool calls, until all of them have results."""
         self.started: set[str] = set()
@@ -131,6 +133,8 @@ class Transcript:
             self.turns = 0
         elif entry.source == "steering" and self.steering:
             self.steering.popleft()
+        elif self.notices[:1] == [entry.text]:
+            del self.notices[0]
         if entry.source != "notice":
             self.orders = [*self.orders[:1], *self.orders[1:][-_REMEMBERED_ORDERS:], entry]
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attractor.engine import isolation, mail
-from attractor.engine.run import Pause, Run, Unanswered
+from attractor.engine.run import Handover, Pause, Run, Unanswered
 from attractor.engine.walker import walk
 from attractor.errors import AttractorError
 from attractor.journal.folder import RunFolder
 from attractor.journal.records import ENDINGS, RunStarted, RunStopped, Settings
-from attractor.runs import own_worktree
+from attractor.journal.store import StoreError
+from attractor.runs import own_worktree, travel
 from attractor.workspace.git import changed_files
 
-INBOX_SECONDS = 0.2
 _HEAD_START_SECONDS = 0.2
 _MANY_STAGES = 200
 
@@ -23,10 +23,10 @@ async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
     """Cancelling this leaves the run `interrupted`, with nothing of it still running."""
     run.record(RunStarted(settings))
     mail.collect(run)
-    stop = RunStopped("interrupted")
+    stop, poll = RunStopped("interrupted"), run.journal.store.poll_seconds
     tasks = walking, _ = asyncio.ensure_future(_walk(run)), asyncio.ensure_future(folder.follow())
     try:
-        while run.cancel_letter is None and not (await asyncio.wait([walking], timeout=INBOX_SECONDS))[0]:
+        while run.cancel_letter is None and not (await asyncio.wait([walking], timeout=poll))[0]:
             mail.collect(run)
         stop = walking.result() if walking.done() else RunStopped("cancelled", "it was cancelled")
     finally:
@@ -34,6 +34,8 @@ async def drive(run: Run, settings: Settings, folder: RunFolder) -> None:
             task.cancel()
         # Background processes get their grace alongside the commands in flight, once those have been cancelled.
         await asyncio.wait(tasks, timeout=_HEAD_START_SECONDS)
+        with contextlib.suppress(StoreError):  # It is raised again below.
+            run.journal.commit()
         leaving = asyncio.ensure_future(run.services.places.leave())
         await asyncio.gather(*tasks, return_exceptions=True)
         try:
@@ -52,6 +54,8 @@ async def _walk(run: Run) -> RunStopped:
             mail.collect(run)
             if run.cancel_letter is not None:
                 return RunStopped("cancelled", "it was cancelled")
+            if isinstance(pause, Handover):
+                return RunStopped("interrupted", str(pause))
             if not (isinstance(pause, Unanswered) and pause.is_answered(run)):
                 return RunStopped("paused", str(pause), pause.resume_with)
 
@@ -61,6 +65,8 @@ async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
         await _account_for_files(run, stop)
     except (AttractorError, OSError) as error:
         run.warn(f"the run's files could not be put in order: {error}")
+        if run.state.created.remote and stop.status == "completed":  # Its branch is all that it has to show.
+            stop = RunStopped("paused", f"its work is done, but its branch could not be pushed: {error}")
     finally:
         await run.services.places.leave()
     if len(run.state.latest) > _MANY_STAGES:  # So that the last write, which holds up other runs, has little to do.
@@ -89,6 +95,9 @@ async def _account_for_files(run: Run, stop: RunStopped) -> None:
         stop.remarks = list(_remarks(run))
     if stop.status in ENDINGS and state.created.origin:
         stop.branch = await asyncio.to_thread(own_worktree.leave_branch, state)
+    if stop.status in ENDINGS and state.created.remote:
+        run.journal.commit()
+        stop.branch = await asyncio.to_thread(travel.push_branch, state, Path(state.created.workdir))
 
 
 def _remarks(run: Run) -> Iterator[str]:

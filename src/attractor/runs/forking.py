@@ -23,6 +23,8 @@ from attractor.runs.settings import Changes
 _NOT_INHERITED = (
     records.RunCreated,
     records.RunQueued,
+    records.Arrived,
+    records.Shipped,
     records.RunStarted,
     records.RunStopped,
     records.CallReserved,
@@ -109,8 +111,9 @@ def create(
     before = old.created
     given = {name: value for name, value in before.inputs.items() if not name.startswith("graph.")}
     file, files = (edited, None) if edited else (before.file, before.files)
+    workdir = "/" if before.remote else moment.origin.workdir
     created, loaded, warnings = creation.create(
-        run, file, extensions, workdir=moment.origin.workdir, goal=None, variables=given, given_files=files, options={}
+        run, file, extensions, workdir=workdir, goal=None, variables=given, given_files=files, options={}
     )
     if not edited or created.inputs.get("graph.goal") == _written_goal(before, extensions, given):
         created.goal = created.inputs["graph.goal"] = before.goal  # It may have come from --goal.

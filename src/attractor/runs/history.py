@@ -12,10 +12,9 @@ from msgspec import Struct
 from attractor.errors import AttractorError
 from attractor.graph.source import did_you_mean
 from attractor.journal.records import Joined, LaneOpened, Record, RunCreated, Snapshotted, StageFinished, StageStarted
+from attractor.runs import travel
 from attractor.runs.home import Home
 from attractor.workspace.git import GitError, git, repository_root
-
-POLL_SECONDS = 0.05
 
 Numbered = tuple[int, Record]
 
@@ -48,17 +47,19 @@ class History:
         return enumerate(self.home.store.records(self.id, start), start)
 
     async def follow(self, start: int = 0) -> AsyncIterator[Numbered]:
-        """The records so far and those to come, until the run stops or its owner dies."""
+        """The records so far and those to come, until the run has stopped and no queue will carry it on."""
+        awaited = ("pending", "running", "interrupted") if self.home.created(self.id).remote else ("pending",)
         while True:
-            was_owned = self.home.is_owned(self.id)  # Asked first, so that the owner's last records are not missed.
+            # Asked first, so that the owner's last records are not missed.
+            listing = None if (was_owned := self.home.is_owned(self.id)) else self.home.store.listing(self.id)
             for number, record in self.records(start):
                 yield number, record
                 start = number + 1
                 if start % 256 == 0:
                     await asyncio.sleep(0)
-            if not was_owned:
+            if not (was_owned or (listing and listing.status in awaited)):
                 return
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self.home.store.poll_seconds / 4)
 
     def transcript(self, stage: str) -> Iterator[Numbered]:
         """The records of every visit to a stage: prompts, replies, tool calls, answers and outcomes."""
@@ -113,7 +114,13 @@ class History:
 
     def patch(self, change: Change, *, stat: bool = False) -> bytes:
         """Its paths are from the repository's root. It is bytes, since files need not be text."""
-        folder = repository_folder(self.home.created(self.id))
+        folder = repository_folder(created := self.home.created(self.id))
+        if created.remote:
+            if not change.before:
+                return b""  # No worker has had it yet.
+            folder = travel.mirror(
+                self.home.path, self.home.store, self.id, created.remote, change.before, change.after
+            )
         if not change.before:
             raise AttractorError(f"the run {self.id} has no diff: {folder} was not in a git repository when it ran")
         if (root := repository_root(folder)) is None:
@@ -203,10 +210,14 @@ class _Files:
             self._trees[self.folders[record.lane]] = record.tree
             self.first = self.first or record.tree
         elif isinstance(record, LaneOpened):
-            self.folders[record.lane] = record.workdir
-            self._trees[record.workdir] = record.base or self.tree(record.parent)
+            self.folders[record.lane] = folder = _on_any_worker(record.workdir)
+            self._trees[folder] = record.base or self.tree(record.parent)
         elif isinstance(record, RunCreated):
-            self.folders[""] = record.workdir
+            self.folders[""] = _on_any_worker(record.workdir)
+
+
+def _on_any_worker(workdir: str) -> str:
+    return workdir.rpartition("/.private/")[2]
 
 
 def repository_folder(created: RunCreated) -> Path:

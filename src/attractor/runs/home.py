@@ -7,16 +7,21 @@ import time
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from attractor.config import state_home
 from attractor.errors import AttractorError
 from attractor.journal.questions import Question
 from attractor.journal.records import RunCreated
+from attractor.journal.sqlite import SqliteStore
 from attractor.journal.state import RunState
 from attractor.journal.store import Store, StoreError
 from attractor.journal.writer import read_state
 from attractor.runs import locks
 from attractor.runs.report import Report, report_of
+
+if TYPE_CHECKING:
+    from attractor.journal.postgres import PostgresStore
 
 
 class UnknownRun(AttractorError):
@@ -29,7 +34,9 @@ class UnknownQuestion(AttractorError):
 
 class Home:
     def __init__(self, path: str | Path | None = None) -> None:
+        """With no path, it is the one that the environment names, and its store may be a shared one."""
         self.path = Path(path).resolve() if path else state_home()
+        self._database = "" if path else os.environ.get("ATTRACTOR_DATABASE_URL", "")
 
     @cached_property
     def store(self) -> Store:
@@ -38,11 +45,22 @@ class Home:
             for name in ("runs", "locks"):
                 (self.path / name).mkdir(mode=0o700, exist_ok=True)
             # Closing any descriptor of an open database would drop this process's SQLite locks on it.
-            if not (self.path / "runs.db").exists():
+            if not (self._database or (self.path / "runs.db").exists()):
                 (self.path / "runs.db").touch(0o600)
         except OSError as error:
             raise AttractorError(f"cannot keep runs in {self.path}: {error.strerror}; set ATTRACTOR_HOME") from error
-        return Store(self.path / "runs.db")
+        if not self._database:
+            return SqliteStore(self.path / "runs.db")
+        try:
+            from attractor.journal.postgres import PostgresStore
+        except ImportError as error:
+            raise AttractorError("ATTRACTOR_DATABASE_URL is set; install Attractor with its `fleet` extra") from error
+        return PostgresStore(self._database)
+
+    def shared_store(self) -> "PostgresStore":
+        if not self._database:
+            raise AttractorError("a fleet keeps its runs in PostgreSQL; set ATTRACTOR_DATABASE_URL")
+        return cast("PostgresStore", self.store)
 
     def close(self) -> None:
         if store := self.__dict__.pop("store", None):
@@ -58,7 +76,7 @@ class Home:
 
     def find(self, name: str) -> str:
         """The id of the run that has this id, or the only one that begins with it, or is the `last`."""
-        if not name.isascii():
+        if not (name.isascii() and name.isprintable()):
             raise UnknownRun(f"there is no run {name!r} in {self.path}")
         if self.store.has(name):
             return name
@@ -66,12 +84,12 @@ class Home:
         if len(found) > 1:
             raise UnknownRun(f"several runs begin with {name}: {', '.join(run.id for run in found)}")
         if not found:
-            raise UnknownRun(f"there is no run {name} in {self.path}")
+            raise UnknownRun(f"there is no run {name} in {self.store.name if self._database else self.path}")
         return found[0].id
 
     def created(self, run: str) -> RunCreated:
         if not isinstance(first := next(self.store.records(run), None), RunCreated):
-            raise StoreError(f"run {run} in {self.store.path} has no records")
+            raise StoreError(f"run {run} in {self.store.name} has no records")
         return first
 
     def private(self, run: str) -> Path:
@@ -82,11 +100,16 @@ class Home:
         return Path(state.settings.logs_dir or self.path / "runs" / state.created.id)
 
     def own(self, run: str) -> AbstractContextManager[None]:
-        return locks.hold(self._lock(run), str(os.getpid()), lambda pid: f"the run {run} is live, in process {pid}")
+        if self._database:
+            return locks.hold_in(self.shared_store(), run)
+        return locks.hold(
+            self._lock(run), str(os.getpid()), lambda pid: locks.Owned(f"the run {run} is live, in process {pid}")
+        )
 
     def occupy(self, workdir: str, run: str) -> AbstractContextManager[None]:
-        def refusal(other: str) -> str:
-            return f"the run {other} is live in {workdir}; wait for it, or give this one its own files with --worktree"
+        def refusal(other: str) -> locks.Busy:
+            advice = "wait for it, or give this one its own files with --worktree"
+            return locks.Busy(f"the run {other} is live in {workdir}; {advice}")
 
         return locks.hold(self._workdir_lock(workdir), run, refusal)
 
@@ -98,7 +121,7 @@ class Home:
         return self.path / "locks" / f"workdir-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:32]}"
 
     def is_owned(self, run: str) -> bool:
-        return locks.is_held(self._lock(run))
+        return self.shared_store().is_owned(run) if self._database else locks.is_held(self._lock(run))
 
     def remove_lock(self, run: str) -> None:
         """Only for the owner of a run that is no more."""

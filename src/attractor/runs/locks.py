@@ -6,8 +6,12 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attractor.errors import AttractorError
+
+if TYPE_CHECKING:
+    from attractor.journal.postgres import PostgresStore
 
 _PATIENCE_SECONDS = 0.1
 """Someone who only looks holds a lock for an instant, and must not be taken for its owner."""
@@ -17,23 +21,41 @@ class Busy(AttractorError):
     """A live process has the run, or the workdir."""
 
 
+class Owned(Busy):
+    """A live process has the run."""
+
+
 @contextmanager
-def hold(path: Path, owner: str, refusal: Callable[[str], str]) -> Generator[None]:
-    """Hold the lock under a name, or raise `Busy` with what `refusal` says of the name that holds it."""
+def hold(path: Path, owner: str, refusal: Callable[[str], Busy]) -> Generator[None]:
+    """Hold the lock under a name, or raise what `refusal` says of the name that holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not _try(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise Busy(refusal(os.read(descriptor, 256).decode(errors="replace")))
-            time.sleep(0.005)
+        if not _insist(lambda: _try(descriptor, fcntl.LOCK_EX)):
+            raise refusal(os.read(descriptor, 256).decode(errors="replace"))
         os.ftruncate(descriptor, 0)
         with suppress(OSError):  # The name is a courtesy. On a full disk, the store has the better error.
             os.write(descriptor, owner.encode())
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def hold_in(store: "PostgresStore", run: str) -> Generator[None]:
+    if not _insist(lambda: store.try_to_own(run)):
+        raise Owned(f"the run {run} is live, in a process that shares {store.name}")
+    try:
+        yield
+    finally:
+        store.disown(run)
+
+
+def _insist(attempt: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (done := attempt()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return done
 
 
 def is_held(path: Path) -> bool:

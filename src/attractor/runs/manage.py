@@ -15,9 +15,11 @@ from attractor.errors import AttractorError
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Cancel, Letter, Steer
 from attractor.journal.records import ENDINGS, RunCreated, RunStarted, RunStopped, Snapshotted, Status, Warned
+from attractor.journal.state import RunState
 from attractor.journal.store import Listing, StoreError
 from attractor.journal.writer import Journal, read_state
-from attractor.runs.history import POLL_SECONDS, History, repository_folder
+from attractor.runs import travel
+from attractor.runs.history import History, repository_folder
 from attractor.runs.home import Home
 from attractor.runs.locks import Busy
 from attractor.runs.own_worktree import leave_branch
@@ -25,6 +27,7 @@ from attractor.runs.report import Report
 from attractor.workspace.snapshots import Snapshots
 from attractor.workspace.worktrees import Worktree, remove_all
 
+_POLL_SECONDS = 0.05
 _STEER_PATIENCE_SECONDS = 3
 
 
@@ -79,7 +82,7 @@ class Manager:
             raise AttractorError("the message is not UTF-8 text") from error
         deadline = time.monotonic() + _STEER_PATIENCE_SECONDS
         while self._waits(run, letter) and self.home.is_owned(run) and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         if not self._waits(run, letter):
             return True
         self._refuse_if_ended(run, "steer")
@@ -95,7 +98,7 @@ class Manager:
                 with contextlib.suppress(Busy), home.own(run):
                     self._cancel_unowned(run)
                     return home.report(run)
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _cancel_unowned(self, run: str) -> None:
         state = read_state(self.home.store, run)
@@ -105,7 +108,11 @@ class Manager:
         if state.status not in ENDINGS:
             files = state.stop.files_changed if state.stop else None
             journal.append(RunStarted(state.settings))  # So that the time for which it lay idle is not counted.
-            branch = self._leave_branch(journal) if state.created.origin else ""
+            try:
+                branch = self._push_branch(state) if state.refs else self._leave_branch(journal)
+            except (AttractorError, OSError) as error:
+                journal.append(Warned(f"no branch could be left to review: {error}"))
+                branch = ""
             journal.append(RunStopped("cancelled", "it was cancelled", files_changed=files, branch=branch))
         journal.commit()
         if state.status != "cancelled":
@@ -118,15 +125,17 @@ class Manager:
         """A run in a worktree of its own leaves its work for review, however it ends."""
         state = journal.state
         worktree = Worktree(self.home.private(state.created.id), state.created.id, "main")
-        if not worktree.is_ready:
+        if not (state.created.origin and worktree.is_ready):
             return ""
-        try:
-            taken = Snapshots(Path(state.created.workdir), worktree.index, worktree.ref).take("When it was cancelled")
-            journal.append(Snapshotted(taken.tree, taken.commit, state.main.visit.step if state.main.visit else 0))
-            return leave_branch(state)
-        except (AttractorError, OSError) as error:
-            journal.append(Warned(f"no branch could be left to review: {error}"))
-            return ""
+        taken = Snapshots(Path(state.created.workdir), worktree.index, worktree.ref).take("When it was cancelled")
+        journal.append(Snapshotted(taken.tree, taken.commit, state.main.visit.step if state.main.visit else 0))
+        return leave_branch(state)
+
+    def _push_branch(self, state: RunState) -> str:
+        remote = state.created.remote
+        assert remote
+        mirror = travel.mirror(self.home.path, self.home.store, state.created.id, remote, *state.refs.values())
+        return travel.push_branch(state, mirror)
 
     def _waits(self, run: str, letter: Letter) -> bool:
         return any(waiting == letter for _, waiting in self.home.store.letters(run))
@@ -160,7 +169,7 @@ class Manager:
 
     def _remove_files(self, run: str, created: RunCreated | None) -> None:
         private = self.home.private(run)
-        if created:
+        if created and not created.remote:
             remove_all(repository_folder(created), run, private)
             if created.origin:
                 self.home.remove_workdir_lock(created.workdir)

@@ -60,7 +60,7 @@ class StopHook:
             for call in self._calls:
                 call.cancel()
         await asyncio.gather(*self._calls, return_exceptions=True)
-        if (state := self._state) and not error:
+        if (state := self._state) and not error and state.status != "interrupted":
             report = report_of(state, self.home.folder(state), owned=False)
             await self._call(report.status, report)
 

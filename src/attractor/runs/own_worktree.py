@@ -34,12 +34,18 @@ def make(state: RunState, private: Path) -> None:
         worktree.create(source, state.main.commit or created.origin.files, created.origin.head)
 
 
-def leave_branch(state: RunState) -> str:
-    """Commit the run's files, after any commits that it made, and give the branch's name."""
-    created, folder = state.created, Path(state.created.workdir)
-    head, tree = git(folder, "rev-parse", "HEAD", "HEAD^{tree}").split()
+def result_of(state: RunState, folder: Path, head: str, files: str) -> str:
+    """A commit of the run's files, after any commits that it made."""
+    created = state.created
+    head, old, new = git(folder, "rev-parse", head, f"{head}^{{tree}}", f"{files}^{{tree}}").split()
     message = f"{created.goal.strip().partition(chr(10))[0][:72] or created.name}\n\nThe work of the run {created.id}."
-    commit = head if tree == state.main.tree else commit_of(folder, state.main.tree, message, head)
+    return head if old == new else commit_of(folder, new, message, head)
+
+
+def leave_branch(state: RunState) -> str:
+    """Gives the branch's name."""
+    created, folder = state.created, Path(state.created.workdir)
+    commit = result_of(state, folder, "HEAD", state.main.tree)
     name, number = f"attractor/{created.id}", 1
     if git(folder, "for-each-ref", "refs/heads/attractor").partition("\n")[0].endswith("\trefs/heads/attractor"):
         name = f"attractor-{created.id}"  # Git cannot have both a branch and a folder of branches by one name.

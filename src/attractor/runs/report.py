@@ -94,6 +94,8 @@ def _next_command(state: RunState, status: Status, stop: RunStopped) -> str | No
         first = next(iter(state.questions.values())).question
         which = f" --question {first.id}" * (len(state.questions) > 1)
         return f"attractor answer {state.created.id} {'CHOICE' if first.options else 'TEXT'}{which}"
+    if status == "pending":
+        return f"attractor logs -f {state.created.id}"
     return (
         None if status in (*ENDINGS, "running") else f"attractor resume {state.created.id} {stop.resume_with}".strip()
     )

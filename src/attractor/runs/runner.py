@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self, Unpack
 
+from msgspec.structs import replace
+
 from attractor.engine.handlers.registry import BackendFunction, CustomHandler
 from attractor.engine.interviewers import Interviewer
 from attractor.engine.run import Run, Services
@@ -19,17 +21,17 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Answer
-from attractor.journal.records import ENDINGS, Record, RunCreated, RunQueued, RunStopped, Settings, Warned
+from attractor.journal.records import ENDINGS, Record, Remote, RunCreated, RunQueued, RunStopped, Settings, Warned
 from attractor.journal.state import RunState
 from attractor.journal.store import StoreError
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
-from attractor.runs import forking, own_worktree, services, settings
+from attractor.runs import forking, own_worktree, services, settings, travel
 from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions
-from attractor.runs.locks import Busy
+from attractor.runs.locks import Owned
 from attractor.runs.notify import StopHook
 from attractor.runs.report import Report, report_of
 from attractor.runs.settings import Changes, Options
@@ -69,10 +71,15 @@ class Runner:
         observers: Sequence[Observer] = (),
         tracer_provider: "TracerProvider | None" = None,
         queue: Queue | None = None,
+        fleet: Queue | None = None,
+        is_worker: bool = False,
     ) -> None:
-        """With a `queue`, each method returns as soon as the run is in it."""
+        """A run that has a `remote` goes to the `fleet`, unless this is its worker. Any other goes to the `queue`, if
+        there is one. A method returns as soon as its run is in either.
+        """
         self.home = home if isinstance(home, Home) else Home(home)
-        self.queue = queue
+        self._has_own_home = self.home is not home
+        self.queue, self.fleet, self.is_worker = queue, fleet, is_worker
         self.extensions = Extensions(
             handlers=handlers or {}, backends=backends or {}, transforms=transforms, rules=rules
         )
@@ -91,7 +98,8 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         if self._given_client is None and "client" in self.__dict__:
             await self.client.close()
-        self.home.close()
+        if self._has_own_home:
+            self.home.close()
         await self._traces.close()
 
     def validate(self, file: str | Path) -> list[Diagnostic]:
@@ -107,12 +115,14 @@ class Runner:
         run_id: str | None = None,
         files: Mapping[str, str] | None = None,
         worktree: bool = False,
+        remote: Remote | None = None,
         **options: Unpack[Options],
     ) -> Report:
         """Run a pipeline until it ends or pauses. `AttractorError` means that it was refused, and nothing ran.
 
         With `files`, the pipeline and all that it includes are taken from there, by path, and not from the disk.
         With `worktree`, the run works on a copy of the workdir's files, and leaves a branch to review.
+        With `remote`, a worker of the fleet does so, on a checkout of that repository.
         """
         home, run = self.home, self.home.new_id(run_id)
         created, loaded, warnings = create(
@@ -126,7 +136,9 @@ class Runner:
             options=options,
         )
         async with self._owning(run, options) as hook:
-            if worktree:
+            if remote:
+                await asyncio.to_thread(travel.send_off, created, remote, home.private(run))
+            elif worktree:
                 await asyncio.to_thread(own_worktree.move_in, created, home.private(run))
             return await self._begin(created, loaded, map(Warned, warnings), hook)
 
@@ -146,7 +158,11 @@ class Runner:
         created, loaded, warnings = forking.create(run, state, moment, pipeline, self.extensions, changes)
         opening = [*forking.opening(moment, loaded[created.file], edited=bool(pipeline)), *map(Warned, warnings)]
         async with self._owning(run, changes) as hook:
-            await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
+            if remote := state.created.remote:
+                await asyncio.to_thread(travel.send_off, created, replace(remote, ref=remote.commit), home.private(run))
+                opening.append(travel.inherit(home.store, moment.run, run, moment.origin.files))
+            else:
+                await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
             return await self._begin(created, loaded, opening, hook)
 
     async def _begin(
@@ -154,6 +170,9 @@ class Runner:
     ) -> Report:
         self.home.new_id(created.id)  # Another process may have used it before the lock was ours.
         journal = Journal.create(self.home.store, created)
+        if created.remote:
+            journal.extend(opening)
+            return self._enqueue(journal, created.settings)
         with ExitStack() as refused:
             if created.origin:
                 refused.callback(self._discard, created.id, created.origin.workdir)
@@ -162,9 +181,8 @@ class Runner:
                 make_logs_dir(Path(created.settings.logs_dir))
             refused.pop_all()
         with self.home.occupy(created.workdir, created.id):
-            for record in opening:
-                journal.append(record)
-            return await self._drive(journal, created.settings, given, hook)
+            journal.extend(opening)
+            return await self._drive(Run(journal, given), created.settings, hook)
 
     def _discard(self, run: str, workdir: str) -> None:
         """Leave nothing of a run that was refused."""
@@ -179,12 +197,23 @@ class Runner:
             if state.status in ENDINGS:
                 (folder := RunFolder(home.folder(state), state)).write()
                 return report_of(state, folder.path, owned=False)
+            journal, chosen = Journal(home.store, state), settings.changed(state.settings, changes)
+            if state.created.remote:
+                return await self._host(journal, chosen, hook) if self.is_worker else self._enqueue(journal, chosen)
             if not Path(workdir := (state.created.origin or state.created).workdir).is_dir():
                 raise AttractorError(f"the run's workdir, {workdir}, is gone; put it back to resume")
-            chosen = settings.changed(state.settings, changes)
             given = self._services(state, chosen, {})
             with home.occupy(state.created.workdir, run):
-                return await self._drive(Journal(home.store, state), chosen, given, hook)
+                return await self._drive(Run(journal, given), chosen, hook)
+
+    async def _host(self, journal: Journal, chosen: Settings, hook: StopHook) -> Report:
+        """Bring a fleet's run to this machine."""
+        is_fresh = await travel.arrive(journal, self.home.private(journal.state.created.id))
+        run = Run(journal, self._services(journal.state, chosen, {}))
+        if is_fresh:
+            await travel.settle_in(run)
+        journal.before_commit = travel.Shipper(run)
+        return await self._drive(run, chosen, hook)
 
     async def take(self, run: str, on_stop: str | None = None) -> float | None:
         """Carry on a run for its queue. Gives the Unix time at which a question's timeout makes it due again.
@@ -200,13 +229,15 @@ class Runner:
                 return deadline
         try:
             report = await self.resume(run, on_stop=on_stop)
-        except StoreError:
+        except (StoreError, Owned):
             raise
-        except (AttractorError, OSError) as refusal:
+        except Exception as refusal:
             with home.own(run):
                 journal = Journal(home.store, state := read_state(home.store, run))
                 if state.status not in ENDINGS:
-                    journal.append(RunStopped("paused", str(refusal)))
+                    journal.append(
+                        RunStopped("paused", str(refusal) if isinstance(refusal, AttractorError) else repr(refusal))
+                    )
                     journal.commit()
             return None
         return read_state(home.store, run).deadline if report.questions else None
@@ -220,9 +251,8 @@ class Runner:
             if not home.is_owned(run):
                 try:
                     return await self.resume(run)
-                except Busy:
-                    if not home.is_owned(run):  # It is the workdir that is busy.
-                        raise
+                except Owned:
+                    pass
             await asyncio.sleep(0.05)
         return home.report(run)
 
@@ -232,19 +262,31 @@ class Runner:
         async with StopHook(*settings.on_stop(options), self.home, lambda: self.client.keys.values()) as hook:
             with self.home.own(run):
                 yield hook
-        if self.queue and (listing := self.home.store.listing(run)) and listing.status == "pending":
-            await self.queue.put(run)
+        if (listing := self.home.store.listing(run)) and listing.status == "pending":
+            for queue in (self.queue, self.fleet):
+                if queue and queue.name == listing.queue:
+                    await queue.put(run)
+
+    def _enqueue(self, journal: Journal, chosen: Settings) -> Report:
+        state = journal.state
+        if state.created.remote:
+            self.home.shared_store()
+            if chosen.logs_dir:
+                raise AttractorError("a fleet's run has no --logs-dir; read it with `attractor logs`")
+        if not (queue := self.fleet if state.created.remote else self.queue):
+            raise AttractorError(f"the run {state.created.id} is for a fleet; give the runner fleet=Fleet()")
+        journal.append(RunQueued(queue.name, chosen))
+        journal.commit()
+        return report_of(state, self.home.folder(state), owned=False)
 
     def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
         private = self.home.private(state.created.id)
         return services.assemble(state, chosen, private, self.extensions, self.client, self.interviewer, loaded)
 
-    async def _drive(self, journal: Journal, chosen: Settings, given: Services, hook: StopHook) -> Report:
-        run, folder = Run(journal, given), self.home.folder(journal.state)
+    async def _drive(self, run: Run, chosen: Settings, hook: StopHook) -> Report:
+        journal, given, folder = run.journal, run.services, self.home.folder(run.state)
         if self.queue:
-            journal.append(RunQueued(self.queue.name, chosen))
-            journal.commit()
-            return report_of(journal.state, folder, owned=False)
+            return self._enqueue(journal, chosen)
         given.places.private.mkdir(parents=True, exist_ok=True)
         if journal.state.created.origin:
             await asyncio.to_thread(own_worktree.make, journal.state, given.places.private)

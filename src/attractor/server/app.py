@@ -12,8 +12,9 @@ from aiohttp.log import server_logger
 from msgspec import Struct
 
 from attractor.errors import AttractorError
+from attractor.journal.records import Remote
 from attractor.llm.prices import price_of
-from attractor.runs.runner import Runner
+from attractor.runs.runner import Queue, Runner
 from attractor.runs.settings import Options
 from attractor.server.api import route
 from attractor.server.guard import add_headers, guard, is_our_fault
@@ -36,10 +37,12 @@ class Setup(Struct, kw_only=True):
     workdir: Path
     max_concurrent: int
     max_queued: int
+    remote: Remote | None
+    """With it, new runs go to the fleet."""
 
 
 @asynccontextmanager
-async def serving(setup: Setup, options: Options) -> AsyncGenerator[int]:
+async def serving(setup: Setup, options: Options, fleet: Queue) -> AsyncGenerator[int]:
     """Gives the port that it listens on. `options` are for every run that it starts."""
     if not (workdir := setup.workdir.resolve()).is_dir():
         raise AttractorError(f"the workdir {setup.workdir} is not a folder; create it first")
@@ -51,8 +54,8 @@ async def serving(setup: Setup, options: Options) -> AsyncGenerator[int]:
     rules = [only_passing(setup.allowed_env)] if is_confined else []
     async with Runner(observers=[audience.observe], rules=rules) as worker, AsyncExitStack() as stack:
         workers = Workers(f"server in {workdir}", worker, setup.max_concurrent, options.get("on_stop"))
-        front = Runner(home=worker.home, client=worker.client, rules=rules, queue=workers)
-        app = _application(Service(front, audience, workdir, options, setup.max_queued), setup)
+        front = Runner(home=worker.home, client=worker.client, rules=rules, queue=workers, fleet=fleet)
+        app = _application(Service(front, audience, workdir, options, setup.max_queued, setup.remote), setup)
         server = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await server.setup()
         stack.push_async_callback(server.cleanup)

@@ -29,7 +29,9 @@ class Teller:
         self._about: dict[str, Any] = {}
 
     def tell(self, number: int, record: Record) -> Event | None:
-        if self.status == "running" and not isinstance(record, records.RunStarted | records.RunQueued):
+        if self.status == "running" and not isinstance(
+            record, records.RunStarted | records.RunQueued | records.Arrived
+        ):
             self._seconds += record.at - self._last
         self._last = record.at
         lane = getattr(record, "lane", None)

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import cast
 
+from msgspec.structs import replace
+
 from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
@@ -15,7 +17,7 @@ from attractor.graph.lint import Rule
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.inbox import Answer
-from attractor.journal.records import Asked, RunCreated, Settings
+from attractor.journal.records import Asked, Remote, RunCreated, Settings
 from attractor.journal.state import RunState
 from attractor.journal.store import Listing
 from attractor.journal.writer import catch_up
@@ -52,7 +54,15 @@ class Full(AttractorError):
 
 
 class Service:
-    def __init__(self, runner: Runner, audience: Audience, workdir: Path, options: Options, max_queued: int) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        audience: Audience,
+        workdir: Path,
+        options: Options,
+        max_queued: int,
+        remote: Remote | None,
+    ) -> None:
         """The runner has a queue. `options` are for every new run, and their limits are the most that one can have."""
         self.runner = runner
         self.home = runner.home
@@ -61,9 +71,13 @@ class Service:
         self.workdir = workdir
         self._options = options
         self._caps = settings.for_new_run(None, workdir, options)
-        confinement.check(self._caps.confinement)
+        if remote:
+            self.home.shared_store()
+        else:
+            confinement.check(self._caps.confinement)
+        self._remote = remote
         self._max_queued = max_queued
-        self._in_git = in_repository(workdir)
+        self._in_git = bool(remote) or in_repository(workdir)
         self._easels = asyncio.Semaphore(_DRAWINGS_AT_ONCE)
         self._starting: set[str] = set()
         self._states: dict[str, RunState] = {}
@@ -122,6 +136,8 @@ class Service:
             if not _repeats(self.home.created(run), submission, pipeline, changes):
                 raise Conflict(f"this idempotency key was used for another submission, the run {run}")
             return run, False
+        if submission.ref and not self._remote:
+            raise AttractorError("`ref` is for a server that was started with --fleet; leave it out")
         self.make_room()
         options = cast(Options, {**self._options, **self.within_caps(pipeline), **changes})
         folder = self.workdir if self._in_git else self.workdir / run
@@ -136,6 +152,7 @@ class Service:
                 run_id=run,
                 workdir=folder,
                 worktree=self._in_git,
+                remote=self._remote and replace(self._remote, ref=submission.ref or self._remote.ref),
                 **options,
             )
         finally:
@@ -180,6 +197,7 @@ def _repeats(created: RunCreated, submission: Submission, pipeline: Pipeline, ch
     except ValueError:
         return False
     has_same_files = created.files.items() <= _files(submission).items()
+    has_same_files &= submission.ref in (None, created.remote and created.remote.ref)
     return has_same_files and (inputs, settings.changed(created.settings, changes)) == (
         created.inputs,
         created.settings,

@@ -37,6 +37,7 @@ class Submission(Resumption, kw_only=True):
     files: Included = {}
     context: dict[str, Any] | None = None
     goal: str | None = None
+    ref: Annotated[str, Meta(pattern=r"^\w[\w./-]{0,200}$", description="For a fleet: the git ref.")] | None = None
     auto_approve: bool | None = None
     idempotency_key: Annotated[str, Meta(description="Or the header Idempotency-Key.")] | None = None
 

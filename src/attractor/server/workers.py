@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 
-from attractor.runs.locks import Busy
+from attractor.runs.locks import Owned
 from attractor.runs.runner import Runner
 
 _log = logging.getLogger("attractor")
@@ -54,7 +54,7 @@ class Workers:
             self._waiting.remove(run := await self._order.get())
             try:
                 due = await self._runner.take(run, self._on_stop)
-            except Busy:  # Whoever has it may only be putting it in the queue.
+            except Owned:  # Whoever has it may only be putting it in the queue.
                 listing = self._runner.home.store.listing(run)
                 due = time.time() + 1 if listing and listing.status == "pending" else None
             except Exception as error:

@@ -21,6 +21,8 @@ _ABOUT_A_SECRET = re.compile(
 _PATH_NAME = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _PLACEHOLDERS = {"password", "postgres", "changeme", "disabled", "undefined"}
 """Ordinary words. Redacting them would garble source code and hide nothing."""
+_OURS = ("ATTRACTOR_DATABASE_URL", "TEMPORAL_ADDRESS")
+"""A command that had these could rewrite runs, or start them."""
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 
@@ -36,6 +38,9 @@ class Secrets:
                 values[name] = password[1]
                 # A proxy's login is how commands reach the network at all.
                 self._withheld |= set() if name.lower().endswith("_proxy") else {name}
+            elif name in _OURS:
+                self._withheld.add(name)
+                values[name] = value.partition("password=")[2].replace("&", " ").partition(" ")[0]
             elif (_SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name)) or value.strip() in given:
                 self._withheld.add(name)
                 # The path of a key file is withheld, but is no secret.

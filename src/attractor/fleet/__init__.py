@@ -1,0 +1,1 @@
+"""Workers on many machines. Temporal places runs on them, and the journal stays the only record."""
