@@ -31,7 +31,7 @@ WORKS = {
     "fan_out_blocking": ("The same, blocking", 1000, {"langgraph": 5}),
     "agent": ("Agent round", 200, {"langchain": 5, "pydantic_ai": 5}),
     "delta": ("Streamed delta", 20_000, {"anthropic": 5}),
-    "history": ("Request of 440 KB", 50, {"anthropic": 8}),
+    "history": ("Request of 440 KB", 200, {"anthropic": 8}),
     "validate": ("Validate, whole process", 1, {"langgraph": 8}),
     "launch": ("Launch to first request", 1, {"langchain": 3}),
 }

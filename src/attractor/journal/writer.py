@@ -14,6 +14,9 @@ from attractor.journal.store import Listing, Row, Store, StoreError
 
 Listener = Callable[[Record], None]
 
+_TURN_SECONDS = 0.003
+"""For so long, a lone lane commits without letting other tasks in: a turn of the loop costs much of a step."""
+
 _encode = msgspec.json.Encoder().encode
 _flushing: "dict[tuple[asyncio.AbstractEventLoop, Store], set[Journal]]" = {}
 
@@ -55,6 +58,7 @@ class Journal:
         """Each is told of a record once it is on disk."""
         self.before_commit: Callable[[Sequence[Record]], None] | None = None
         """Is shown the records of each commit, and may add to them."""
+        self._turn_ends = 0.0
         self._id = state.created.id
         self._pending: list[Record] = []
         self._rows: list[Row] = []
@@ -92,6 +96,8 @@ class Journal:
 
     async def flush(self) -> None:
         """Return once every record so far is on disk. Lanes and runs that get here together share one commit."""
+        if len(self.state.lanes) == 1 and time.monotonic() < self._turn_ends:
+            return self.commit()
         key = asyncio.get_running_loop(), self.store
         (together := _flushing.setdefault(key, set())).add(self)
         try:
@@ -99,6 +105,7 @@ class Journal:
         finally:
             if is_first := _flushing.get(key) is together:
                 del _flushing[key]
+        self._turn_ends = time.monotonic() + _TURN_SECONDS * (len(together) == 1)
         if is_first and len(together) > 1:
             with contextlib.suppress(StoreError):  # Each then tries alone, so that one's fault is not another's.
                 self._write([journal for journal in together if journal._rows and not journal._failure])
