@@ -97,7 +97,8 @@ class Journal:
     async def flush(self) -> None:
         """Return once every record so far is on disk. Lanes and runs that get here together share one commit."""
         if len(self.state.lanes) == 1 and time.monotonic() < self._turn_ends:
-            return self.commit()
+            self.commit()
+            return
         key = asyncio.get_running_loop(), self.store
         (together := _flushing.setdefault(key, set())).add(self)
         try:
