@@ -159,3 +159,21 @@ def test_a_muddled_failure_in_a_status_file_is_no_pass(project, fake):
     assert project.run(PLAIN).status == "failed"
     body = 'a [shape=parallelogram, tool_command="cp status.json $stage.status_file"]; start -> a -> done'
     assert "no clear outcome" in project.run(body).error
+
+
+@pytest.mark.parametrize(
+    ("second", "status"),
+    [
+        ([*verdict("success"), *verdict("success")], "failed"),
+        (verdict("fail"), "failed"),
+        ([*verdict("success"), *verdict("success", context={"approved": "yes"})], "completed"),
+    ],
+)
+def test_an_approval_from_an_earlier_visit_does_not_stand_for_this_one(project, fake, second, status):
+    fake.queue(verdict("success", context={"approved": "yes"}), second)
+    report = project.run("""
+        review [prompt="Review"]; test [shape=parallelogram, tool_command="test -e mended || ! touch mended"]
+        start -> review; review -> test [condition="context.approved=yes"]
+        test -> done [condition="outcome=success"]; test -> review [condition="outcome=fail"]
+    """)
+    assert (report.status, fake.replies) == (status, [])
