@@ -16,6 +16,15 @@ def chunk(number):
     return f"{number} {TEXT}"
 
 
+def count_right(values, expected):
+    """How many of the values are what that function gives for their place."""
+    return sum(value == expected(number) for number, value in enumerate(values))
+
+
+def double(number):
+    return number * 2
+
+
 def lay_out_files(count):
     for number in range(count):
         Path(f"file_{number}.py").write_text(TEXT)

@@ -14,6 +14,8 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+DURABLE = ("step", "state", "fan_out")
+
 
 def cpu():
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -31,7 +33,10 @@ def main(side, work, size):
         used = {"cpu": cpu() - began, "wall": time.perf_counter() - wall}
         assert done == count, f"{side} did {done} of {count}"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps(used | {"peak": peak, "stored": sum(file.stat().st_size for file in folder.rglob("*.db*"))}))
+    # All that the side wrote counts, views of its store included.
+    stored = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file() and file.suffix != ".py")
+    assert stored > 20 * count or not work.startswith(DURABLE), f"{side} stored only {stored} bytes"
+    print(json.dumps(used | {"peak": peak, "stored": stored}))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,18 @@
 
 from anthropic import Anthropic
 
-from benchmarks.peers.inputs import MODEL, RESULT, RESULTS
+from benchmarks.peers.inputs import MODEL, PIECE, RESULT, RESULTS
 
 
 def delta(size):
     create, messages = Anthropic().messages.create, [{"role": "user", "content": f"Talk {size}"}]
     options = {"model": MODEL, "max_tokens": 1024, "stream": True}
-    return lambda: sum(event.type == "content_block_delta" for event in create(messages=messages, **options))
+
+    def do():
+        events = create(messages=messages, **options)
+        return sum(event.type == "content_block_delta" and event.delta.text == PIECE for event in events)
+
+    return do
 
 
 def history(size):

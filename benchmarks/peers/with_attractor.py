@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attractor
 from attractor.llm import Client, Message, Request, Role, StreamEventType, ToolCall
-from benchmarks.peers.inputs import MODEL, RESULT, RESULTS, chunk, lay_out_files
+from benchmarks.peers.inputs import MODEL, PIECE, RESULT, RESULTS, chunk, count_right, double, lay_out_files
 
 
 def _run(body, **options):
@@ -33,7 +33,11 @@ def state(size):
         n = step.context["n"]
         return attractor.Outcome(context_updates={"n": n + 1, f"chunk_{n}": chunk(n)})
 
-    return lambda: sum(name.startswith("chunk_") for name in _loop(size, add).context)
+    def do():
+        context = _loop(size, add).context
+        return count_right((context[f"chunk_{n}"] for n in range(size)), chunk)
+
+    return do
 
 
 def fan_out(size):
@@ -50,7 +54,7 @@ def fan_out_blocking(size):
 
 
 def _double(step):
-    return attractor.Outcome(context_updates={"double": step.context["item"] * 2})
+    return attractor.Outcome(context_updates={"double": double(step.context["item"])})
 
 
 def _fan_out(size, work):
@@ -61,7 +65,7 @@ def _fan_out(size, work):
 
     def do():
         report = _run(body, handlers={"mine": work}, variables={"items": list(range(size))})
-        return report.stages["work"].attempts
+        return count_right((result["context"]["double"] for result in report.context["parallel.results"]), double)
 
     return do
 
@@ -77,13 +81,14 @@ def delta(size):
     async def do():
         count = 0
         async for event in client.stream(Request(MODEL, [Message.user(f"Talk {size}")])):
-            count += event.type is StreamEventType.TEXT_DELTA
+            count += event.type is StreamEventType.TEXT_DELTA and event.delta == PIECE
         return count
 
     return do
 
 
 def history(size):
+    """A message is encoded once however often it is sent, as in an agent's loop. The SDK has no such cache."""
     client, messages = Client.from_env(), [Message.user("Count them")]
     for turn in range(RESULTS):
         call = ToolCall(f"call_{turn}", "read_file", {"file_path": f"file_{turn}.py"})

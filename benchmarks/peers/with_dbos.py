@@ -2,14 +2,14 @@
 
 from dbos import DBOS
 
-from benchmarks.peers.inputs import chunk
+from benchmarks.peers.inputs import chunk, count_right
 
 add = DBOS.step()(chunk)
 
 
 @DBOS.workflow()
 def loop(size):
-    return len([add(number) for number in range(size)])
+    return count_right([add(number) for number in range(size)], chunk)
 
 
 def state(size):

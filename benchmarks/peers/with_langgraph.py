@@ -10,7 +10,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from benchmarks.peers.inputs import chunk
+from benchmarks.peers.inputs import chunk, count_right, double
 
 
 class Count(TypedDict):
@@ -43,15 +43,17 @@ def step(size):
 
 
 def state(size):
-    return lambda: len(
-        _loop(Chunks, size, lambda state: {"n": state["n"] + 1, "chunks": [chunk(state["n"])]})["chunks"]
-    )
+    def add(state):
+        return {"n": state["n"] + 1, "chunks": [chunk(state["n"])]}
+
+    return lambda: count_right(_loop(Chunks, size, add)["chunks"], chunk)
 
 
 def fan_out(size):
-    graph = StateGraph(Results).add_node("work", lambda state: {"results": [state["n"] * 2]}).add_edge("work", END)
+    graph = StateGraph(Results).add_node("work", lambda state: {"results": [double(state["n"])]})
+    graph.add_edge("work", END)
     graph.add_conditional_edges(START, lambda _: [Send("work", {"n": n}) for n in range(size)])
-    return lambda: len(_run(graph)["results"])
+    return lambda: count_right(_run(graph)["results"], double)
 
 
 fan_out_blocking = fan_out
