@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -61,8 +61,11 @@ def scrubbed_environment(programs, tmp_path, monkeypatch, request):
     scrubbed = {"PATH": programs, "HOME": home, "ATTRACTOR_HOME": home / "attractor", "LANG": "C.UTF-8"}
     for name, value in scrubbed.items():
         monkeypatch.setenv(name, str(value))
-    if request.config.getoption("--postgres") or request.node.get_closest_marker("fleet"):
-        monkeypatch.setenv("ATTRACTOR_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+    with ExitStack() as stack:
+        if request.config.getoption("--postgres") or request.node.get_closest_marker("fleet"):
+            database = request.getfixturevalue("postgres").database()
+            monkeypatch.setenv("ATTRACTOR_DATABASE_URL", stack.enter_context(database))
+        yield
 
 
 @pytest.fixture

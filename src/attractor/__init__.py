@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from attractor.errors import AttractorError as AttractorError
     from attractor.graph.source import Diagnostic as Diagnostic, PipelineError as PipelineError
     from attractor.journal.questions import Question as Question
-    from attractor.journal.records import Outcome as Outcome
+    from attractor.journal.records import Outcome as Outcome, Remote as Remote
     from attractor.runs.blocking import answer as answer, fork as fork, resume as resume, run as run
     from attractor.runs.dry_run import dry_run as dry_run
     from attractor.runs.loading import validate as validate
@@ -36,7 +36,7 @@ __getattr__ = lazy.exports(
         ".engine.run": "Step",
         ".errors": "AttractorError",
         ".graph.source": "Diagnostic PipelineError",
-        ".journal.records": "Outcome",
+        ".journal.records": "Outcome Remote",
         ".runs.blocking": "answer fork resume run",
         ".engine.backend": "Task",
         ".engine.interviewers": "AutoApproveInterviewer CallbackInterviewer QueueInterviewer RecordingInterviewer",

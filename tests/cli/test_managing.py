@@ -4,15 +4,14 @@ import asyncio
 import json
 import os
 import shutil
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 
 import attractor
 from attractor.runs.locks import Busy
 from tests.support.fake import Reply, call
+from tests.support.postgres import query
 from tests.support.project import finish, wait_until
 
 ECHO = 'say [shape=parallelogram, tool_command="echo hello; touch said"]; start -> say -> done'
@@ -34,8 +33,7 @@ def go_live(project):
 
 
 def change_store(manager, sql):
-    with closing(sqlite3.connect(manager.home.store.name)) as db, db:
-        return db.execute(sql).fetchall()
+    return query(manager.home.store.name, sql)
 
 
 def test_a_killed_run_is_seen_as_interrupted_and_is_cancelled_without_running_anything(project, manager):
@@ -187,6 +185,6 @@ def test_rm_by_age_spares_the_young_and_unless_asked_the_resumable(project, mana
 def test_a_half_removed_or_damaged_run_can_be_removed(project, manager):
     report = project.run(ECHO)
     shutil.rmtree(report.folder)
-    change_store(manager, "UPDATE records SET body = x'00'")
+    change_store(manager, "UPDATE records SET body = 'junk'")
     assert manager.remove("last") == report.id
     assert manager.runs() == []

@@ -3,11 +3,14 @@
 import os
 import socket
 import subprocess
+import threading
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
 import attractor
+from tests.support.fake import Reply
 from tests.support.needs import ROOT, missing
 from tests.support.postgres import free_port
 from tests.support.project import wait_until
@@ -15,11 +18,14 @@ from tests.support.project import wait_until
 TEMPORAL = ROOT / ".tools/temporal/bin/temporal"
 
 
-@pytest.fixture(scope="session")
-def temporal(tmp_path_factory):
+WORK = 'start -> work -> done; work [prompt="A private task"]'
+
+
+@contextmanager
+def temporal_server(home, port):
+    """It keeps its history in memory."""
     if not TEMPORAL.exists():
         missing("the Temporal CLI that .ci/components installs")
-    home, port = tmp_path_factory.mktemp("temporal"), free_port()
     command = [TEMPORAL, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, env={"HOME": str(home)}, stdout=log, stderr=log)
@@ -36,14 +42,39 @@ def temporal(tmp_path_factory):
         server.wait()
 
 
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    with temporal_server(tmp_path_factory.mktemp("temporal"), free_port()) as address:
+        yield address
+
+
+class Model:
+    """Makes its calls in turn. It holds back its first answer to one turn until it is let go."""
+
+    def __init__(self, fake, *calls, held=None):
+        self.fake, self.calls, self.held = fake, calls, held
+        self.reached, self.released = threading.Event(), threading.Event()
+        fake.respond = self
+
+    def __call__(self, seen):
+        if seen.turn == self.held and not self.reached.is_set():
+            self.reached.set()
+            self.released.wait(60)
+        return self.calls[seen.turn] if seen.turn < len(self.calls) else Reply("A private reply")
+
+    @property
+    def turns(self):
+        return [seen.turn for seen in self.fake.requests]
+
+
 class Team:
     """The project's workdir is the repository that runs name by its URL."""
 
     def __init__(self, project):
         self.project, self.url, self.manager = project, f"file://{project.workdir}", attractor.Manager()
 
-    def worker(self, *options):
-        (home := self.project.folder / f"worker-{len(self.project.started)}").mkdir()
+    def worker(self, *options, home=None):
+        (home := home or self.project.folder / f"worker-{len(self.project.started)}").mkdir(exist_ok=True)
         with (home / "log").open("w") as log:
             own = {"HOME": str(home), "ATTRACTOR_HOME": str(home / "runs")}
             worker = self.project.start("worker", *options, env=os.environ | own, stderr=log)

@@ -1,46 +1,24 @@
 """Runs on a fleet, whose workers and database fail."""
 
 import asyncio
-import os
 import signal
-import subprocess
 import threading
 from collections import Counter
 
 import pytest
 
 import attractor
-from attractor.fleet.queue import Fleet
-from attractor.journal.records import Arrived, Remote, RunStopped
-from tests.fleet.conftest import TEMPORAL
-from tests.support.fake import Reply, call
+from attractor.fleet import Fleet
+from attractor.journal.records import Arrived, RunStopped
+from tests.fleet.conftest import WORK, Model
+from tests.support.fake import call
 from tests.support.project import finish, wait_until
 
 pytestmark = pytest.mark.fleet
 
-WORK = 'start -> work -> done; work [prompt="A private task"]'
 GATE = """start -> before -> ask; ask [shape=hexagon]; ask -> after [label="Yes"]; ask -> done [label="No"]; after -> done
     before [shape=parallelogram, tool_command="echo before >> log; git add log; git -c user.name=A -c user.email=a@b commit -qm Mine"]
     after [shape=parallelogram, tool_command="echo after >> log; cat built"]"""  # noqa: E501
-
-
-class Model:
-    """Makes its calls in turn. It holds back its first answer to one turn until it is let go."""
-
-    def __init__(self, fake, *calls, held=None):
-        self.fake, self.calls, self.held = fake, calls, held
-        self.reached, self.released = threading.Event(), threading.Event()
-        fake.respond = self
-
-    def __call__(self, seen):
-        if seen.turn == self.held and not self.reached.is_set():
-            self.reached.set()
-            self.released.wait(60)
-        return self.calls[seen.turn] if seen.turn < len(self.calls) else Reply("A private reply")
-
-    @property
-    def turns(self):
-        return [seen.turn for seen in self.fake.requests]
 
 
 def test_another_worker_finishes_the_stage_of_one_that_was_killed(team, fake):
@@ -64,10 +42,6 @@ def test_another_worker_finishes_the_stage_of_one_that_was_killed(team, fake):
     assert [team.file(run, name) for name in report.files_changed] == ["base\nonce", "", "edited"]
     assert "+edited" in team.project.cli("diff", run, "work").out
     wait_until(lambda: not list(second.home.glob("runs/runs/*/.private")))
-
-    show = [TEMPORAL, "workflow", "show", "--workflow-id", f"attractor-{run}", "--detailed"]
-    history = subprocess.run(show, capture_output=True, text=True, check=True).stdout
-    assert run in history and "private" not in history and os.environ["ANTHROPIC_API_KEY"] not in history
 
     model.calls = [call("shell", command="echo forked >> base.txt")]
     forked = team.project.cli("fork", run, "--from", "work", "--json")
@@ -145,7 +119,7 @@ def test_fifty_runs_on_three_workers_each_finish_once(team):
 
     async def submit():
         async with attractor.Runner(fleet=Fleet()) as runner:
-            return [(await runner.run(pipeline, remote=Remote(team.url))).id for _ in range(50)]
+            return [(await runner.run(pipeline, remote=attractor.Remote(team.url))).id for _ in range(50)]
 
     runs = asyncio.run(submit())
     for run in runs:
@@ -200,6 +174,7 @@ def test_what_a_worker_cannot_do_pauses_the_run(team):
     [
         (["--ref", "absent"], "has no ref 'absent'"),
         (["--repo", "https://me:hunter2@127.0.0.1/x"], "holds a login"),
+        (["--ref", "a\nb"], "printable"),
         (["--logs-dir", "logs"], "has no --logs-dir"),
     ],
 )

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import resource
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from attractor.journal.records import Warned
 from attractor.journal.store import StoreError
 from attractor.journal.writer import Journal, read_state
 from attractor.runs.home import Home
+from tests.support.postgres import query
 from tests.support.project import finish, wait_until
 
 WORK = 'work [shape=parallelogram, tool_command="echo ran >> log"]; start -> work -> done'
@@ -25,8 +25,7 @@ def database():
 
 
 def sql(statement, *values):
-    with closing(sqlite3.connect(database(), isolation_level=None)) as db:
-        return db.execute(statement, values).fetchall()
+    return query(database(), statement, *values)
 
 
 @pytest.fixture
@@ -34,6 +33,7 @@ def paused(project):
     return project.run(WORK, max_steps=1).id
 
 
+@pytest.mark.sqlite
 def test_a_newer_format_is_refused_and_left_as_it_is(paused):
     sql("PRAGMA user_version = 99")
     before = database().read_bytes()
@@ -42,6 +42,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(paused):
     assert database().read_bytes() == before
 
 
+@pytest.mark.sqlite
 def test_an_older_format_is_migrated_wholly_or_not_at_all(paused, monkeypatch):
     known, step = store.MIGRATIONS, "CREATE TABLE later (run TEXT)"
     monkeypatch.setattr(store, "MIGRATIONS", (*known, (step, "DROP TABLE absent")))
@@ -54,6 +55,7 @@ def test_an_older_format_is_migrated_wholly_or_not_at_all(paused, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"junk" * 2000, lambda data: data[:4096].ljust(len(data), b"\xff")])
+@pytest.mark.sqlite
 def test_a_damaged_file_is_named_and_left_as_it_is(paused, damage):
     database().write_bytes(damaged := damage(whole := database().read_bytes()))
     with pytest.raises(StoreError, match=r"runs\.db failed.*backup"):
@@ -65,7 +67,13 @@ def test_a_damaged_file_is_named_and_left_as_it_is(paused, damage):
 
 @pytest.mark.parametrize(
     "body",
-    [None, 7, b'{"type":', b'{"type":"Warned","message":"\xff"}', b'{"type":"Snapshotted","tree":"","lane":"no"}'],
+    [
+        None,
+        pytest.param(7, marks=pytest.mark.sqlite),
+        b'{"type":',
+        b'{"type":"Warned","message":"\xff"}',
+        b'{"type":"Snapshotted","tree":"","lane":"no"}',
+    ],
 )
 def test_a_damaged_record_is_named_and_spoils_no_other_run(project, paused, body):
     if body is None:
@@ -86,6 +94,7 @@ def test_a_damaged_letter_is_named(paused):
 
 
 @pytest.mark.parametrize("room", [90_000, 130_000])
+@pytest.mark.sqlite
 def test_a_full_disk_interrupts_the_run_and_a_resume_repeats_no_committed_call(project, fake, room):
     names = [f"s{number}" for number in range(20)]
     body = "".join(f'{name} [prompt="Task {name}.", fidelity=truncate];' for name in names)

@@ -3,8 +3,10 @@
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -18,8 +20,22 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def query(file, statement, *values):
+    """Run SQL on the test's store: its PostgreSQL if it has one, or else this SQLite file."""
+    if not (url := os.environ.get("ATTRACTOR_DATABASE_URL")):
+        with closing(sqlite3.connect(file, isolation_level=None)) as db:
+            return db.execute(statement, values).fetchall()
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True, options="-c search_path=attractor") as db:
+        cursor = db.execute(statement.replace("?", "%s"), values or None)
+        return cursor.fetchall() if cursor.description else []
+
+
 class Postgres:
-    def __init__(self):
+    def __init__(self, fsync=False):
+        """Without `fsync`, it survives its own crash, though not the machine's."""
+        self._fsync = fsync
         if not TOOLS.exists():
             missing("the PostgreSQL that .ci/components unpacks")
         self.folder, self.port, self._names = Path(tempfile.mkdtemp(prefix="postgres-")), free_port(), count()
@@ -38,7 +54,7 @@ class Postgres:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k ''"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", options)
 
     def crash(self):
@@ -47,12 +63,17 @@ class Postgres:
     def url(self, database):
         return f"postgresql://test@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    @contextmanager
+    def database(self):
+        self._administer(f"CREATE DATABASE {(name := f'test_{next(self._names)}')}")
+        yield self.url(name)
+        self._administer(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def _administer(self, statement):
         import psycopg
 
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:
-            db.execute(f"CREATE DATABASE {(name := f'test_{next(self._names)}')}")
-        return self.url(name)
+            db.execute(statement)
 
     def close(self):
         self.crash()

@@ -12,7 +12,7 @@ from attractor.graph.paths import FileReader, child_paths
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import PipelineError
 from attractor.journal.records import Included
-from attractor.workspace.git import repository_root
+from attractor.workspace.git import git, repository_root
 
 
 class Sources:
@@ -44,6 +44,8 @@ class Sources:
         name, state = step.expand(step.stage.child_graph), step.run.state
         parent = self.included[source].file if (source := step.lane.opened.source) in self.included else source
         paths = child_paths(parent, step.workspace.root, name)
+        if twin := _in_checkout(step, paths[0]):
+            return self._include(step, twin)
         twin = _in_worktree(step, paths[0])
         if twin and state.was_running_at(os.path.getmtime(twin)) and read_text(twin) != self.files.get(paths[0]):
             return self._include(step, twin)
@@ -91,6 +93,18 @@ def _in_worktree(step: Step, path: str) -> str:
         return ""
     twin = worktree.path / Path(path).relative_to(root)
     return str(twin) if twin.is_file() and twin.is_relative_to(step.workspace.root) else ""
+
+
+def _in_checkout(step: Step, path: str) -> str:
+    """A fleet worker's version of a file of the submitter's repository, if the run has written it."""
+    remote, root = step.run.state.created.remote, repository_root(step.workspace.root)
+    if not (remote and remote.clone and root and Path(path).is_relative_to(remote.clone)):
+        return ""
+    twin = root / (name := Path(path).relative_to(remote.clone))
+    if not (twin.is_file() and twin.is_relative_to(step.workspace.root)):
+        return ""
+    first = git(root, "rev-parse", "-q", "--verify", f"{remote.commit}:{name}", allowed=(0, 1))
+    return "" if first == git(root, "hash-object", str(twin)) else str(twin)
 
 
 def from_copies(files: Mapping[str, str]) -> FileReader:

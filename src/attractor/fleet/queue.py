@@ -1,5 +1,6 @@
 """Hands runs to Temporal."""
 
+import asyncio
 import os
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -8,6 +9,8 @@ from attractor.errors import AttractorError
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+
+_PATIENCE_SECONDS = 15
 
 
 class Fleet:
@@ -20,6 +23,7 @@ class Fleet:
 
     async def connect(self) -> "Client":
         if self._client is None:
+            _takeover_seconds()
             try:
                 from temporalio.client import Client
                 from temporalio.envconfig import ClientConfig
@@ -30,14 +34,22 @@ class Fleet:
             try:
                 settings = ClientConfig.load_client_connect_config()
                 settings.setdefault("target_host", "localhost:7233")
-                self._client = await Client.connect(**settings)
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    self._client = await Client.connect(**settings)
             except (RuntimeError, ValueError, OSError) as error:
-                raise AttractorError(f"cannot reach Temporal ({error}); check TEMPORAL_ADDRESS") from error
+                fault = str(error) or "it did not answer"
+                raise AttractorError(f"cannot reach Temporal ({fault}); check TEMPORAL_ADDRESS") from error
         return self._client
 
-    async def put(self, run_id: str) -> None:
-        client = await self.connect()
+    async def put(self, run_id: str, *, wake: bool = True) -> None:
+        """Without `wake`, a run that Temporal has already is left alone."""
+        advice = f"the run is stored; to send it again: attractor resume {run_id}"
+        try:
+            client = await self.connect()
+        except AttractorError as error:
+            raise AttractorError(f"{error}; {advice}") from error
 
+        from temporalio.common import WorkflowIDConflictPolicy
         from temporalio.exceptions import TemporalError
 
         from attractor.fleet.workflow import RunWorkflow
@@ -48,11 +60,11 @@ class Fleet:
                 args=[run_id, _takeover_seconds()],
                 id=f"attractor-{run_id}",
                 task_queue=self.task_queue,
-                start_signal="wake",
-                rpc_timeout=timedelta(seconds=15),
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                start_signal="wake" if wake else None,
+                rpc_timeout=timedelta(seconds=_PATIENCE_SECONDS),
             )
         except TemporalError as error:
-            advice = f"the run is stored; to send it again: attractor resume {run_id}"
             raise AttractorError(f"Temporal did not take the run ({error}); {advice}") from error
 
 

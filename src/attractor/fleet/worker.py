@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import shutil
-import time
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -13,15 +13,17 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as TemporalWorker
 
 from attractor.engine.run import Handover, Run
+from attractor.errors import AttractorError
 from attractor.fleet.queue import Fleet
 from attractor.fleet.workflow import TAKE, RunWorkflow
 from attractor.journal.records import ENDINGS
+from attractor.journal.store import StoreError
 from attractor.runs.home import Home
 from attractor.runs.locks import Owned
 from attractor.runs.runner import Runner
 
 _BEAT_SECONDS = 0.2
-_STRANDED_SECONDS = 60
+_TIDY_SECONDS = 60
 _log = logging.getLogger("attractor")
 
 
@@ -44,25 +46,44 @@ class Worker:
             max_cached_workflows=0,  # A workflow that sticks to a dead worker waits for a timeout.
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
-        with self._threads:
-            await self._tidy()
-            async with worker:
-                _log.info("taking up to %d runs at once from %s", slots, self._fleet.name)
-                await self._draining.wait()
-                _log.info("draining")
+        tidying = asyncio.ensure_future(self._keep_tidy())
+        try:
+            with self._threads:
+                async with worker:
+                    _log.info("taking up to %d runs at once from %s", slots, self._fleet.name)
+                    await self._draining.wait()
+                    _log.info("draining")
+        except RuntimeError as error:
+            advice = "check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY"
+            raise AttractorError(f"Temporal refused this worker ({error}); {advice}") from error
+        finally:
+            tidying.cancel()
 
-    async def _tidy(self) -> None:
-        """Drop the files of runs that are over, and send on runs whose submitter died before Temporal heard of them."""
-        for mark in (self._home.path / "runs").glob("*/.private/arrival"):
-            self._clear(mark.parents[1].name)
-        for run in self._store.listings(statuses=["pending"], limit=1000):
-            if run.queue == self._fleet.name and run.updated < time.time() - _STRANDED_SECONDS:
-                await self._fleet.put(run.id)
+    async def _keep_tidy(self) -> None:
+        """Drop the files of runs that are over. One worker, the lock's holder, also looks for stranded runs."""
+        while True:
+            with contextlib.ExitStack() as held:
+                try:
+                    for checkout in list((self._home.path / "runs").glob("*/.private/checkout")):
+                        await asyncio.to_thread(self._clear, checkout.parents[1].name)
+                    if await asyncio.to_thread(self._store.try_to_own, self._fleet.name):
+                        held.callback(self._store.disown, self._fleet.name)
+                        await self._send_on()
+                except (AttractorError, OSError) as error:
+                    _log.warning("%s", error)
+                await asyncio.sleep(_TIDY_SECONDS)
+
+    async def _send_on(self) -> None:
+        """A submitter may have died before Temporal heard of its run, or Temporal may have lost its history."""
+        unfinished = ("pending", "running", "interrupted")
+        for run in await asyncio.to_thread(self._store.listings, statuses=unfinished, limit=sys.maxsize):
+            if run.queue == self._fleet.name:
+                await self._fleet.put(run.id, wake=False)
 
     def _clear(self, run: str) -> None:
-        listing, private = self._store.listing(run), self._home.private(run)
-        if listing is None or listing.status in ENDINGS:
-            shutil.rmtree(private if listing else private.parent, ignore_errors=True)
+        with contextlib.suppress(StoreError):  # It is tried again later.
+            if (listing := self._store.listing(run)) is None or listing.status in ENDINGS:
+                shutil.rmtree(self._home.private(run).parent, ignore_errors=True)
 
     @activity.defn(name=TAKE)
     async def take(self, run: str) -> float | None:
@@ -96,7 +117,7 @@ class _Turn:
         async with Runner(home=self._home, observers=[held.append], is_worker=True) as runner:
             taking = asyncio.ensure_future(self._take(runner))
             while not (await asyncio.wait([taking], timeout=_BEAT_SECONDS))[0]:
-                if self.must_stop and not taking.cancelling():
+                if (self.must_stop or (self.must_hand_over and not held)) and not taking.cancelling():
                     taking.cancel()
                 elif self.must_hand_over and held:
                     held[0].halt(Handover("its worker is stopping"))

@@ -1,5 +1,6 @@
 """The store in PostgreSQL, which many machines share. A run's lock is an advisory lock of its owner's connection."""
 
+import contextlib
 import hashlib
 import threading
 import time
@@ -31,7 +32,17 @@ _SESSION = (
     "SET tcp_keepalives_count = 3",
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
 )
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000, "application_name": "attractor"}
+_DEFAULTS = {
+    "application_name": "attractor",
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "target_session_attrs": "read-write",
+    "tcp_user_timeout": 30_000,
+}
+_BAD_URL = (
+    "ATTRACTOR_DATABASE_URL is not of the form postgresql://USER:PASSWORD@HOST/DATABASE, "
+    "with marks in the password percent-encoded"
+)
 
 
 class PostgresStore(Store):
@@ -42,8 +53,11 @@ class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         try:
             self._address: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:  # Its message may quote the password.
-            raise StoreError("ATTRACTOR_DATABASE_URL is not of the form postgresql://USER@HOST/DATABASE") from None
+        except (psycopg.Error, UnicodeError):  # Its message may quote the password.
+            raise StoreError(_BAD_URL) from None
+        # An `@` or a `/` in the password makes the rest of it one of these, which errors show.
+        if any("@" in self._address.get(part, "") for part in ("host", "port", "dbname")):
+            raise StoreError(_BAD_URL)
         self.name = f"PostgreSQL at {self._address.get('host', 'localhost')}/{self._address.get('dbname', '')}"
         self._turn = threading.RLock()
         self._owned: dict[str, bool] = {}
@@ -108,14 +122,27 @@ class PostgresStore(Store):
             # A commit may have been made though its reply was lost. A record's time makes it unlike any other.
             same = "SELECT FROM records WHERE run = %s AND seq = %s AND body = %s"
             if again and records and self._db.execute(same, records[0]).rowcount:
+                for run, last in {run: seq for run, seq, _ in records}.items():
+                    self.check(run, last + 1)
                 return
             if not all(self._owned.get(run, True) for run, _, _ in records):
                 raise StoreError(TAKEN_OVER)
-            with self._db.pipeline(), self._db.cursor() as cursor:  # One transaction, and one round trip.
-                for sql, rows in ((APPEND, records), *statements):
-                    cursor.executemany(_sql(sql), rows)
+            self._commit((APPEND, records), *statements)
 
         self._patiently(write)
+
+    def _commit(self, *statements: Statement) -> None:
+        """In one round trip. Without BEGIN, a value that cannot be sent would commit the rows before it."""
+        db = self._db
+        try:
+            with db.pipeline(), db.cursor() as cursor:
+                db.execute("BEGIN")
+                for sql, rows in statements:
+                    cursor.executemany(_sql(sql), rows)
+                db.execute("COMMIT")
+        finally:
+            if not db.closed and db.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                db.rollback()
 
     def check(self, run: str, length: int) -> None:
         if self._query("SELECT FROM records WHERE run = ? AND seq = ?", run, length) or not self._owned.get(run, True):
@@ -133,7 +160,8 @@ class PostgresStore(Store):
     def disown(self, run: str) -> None:
         with self._turn:
             if self._owned.pop(run) and not self._db.closed:
-                self._patiently(lambda again: again or self._ask("pg_advisory_unlock", run))
+                with contextlib.suppress(psycopg.OperationalError):  # A lock goes with its connection.
+                    self._ask("pg_advisory_unlock", run)
 
     def is_owned(self, run: str) -> bool:
         def ask(_: bool) -> bool:

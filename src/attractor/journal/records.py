@@ -87,6 +87,10 @@ class Remote(Struct, frozen=True):
     """A command for each fresh checkout."""
     commit: str = ""
     """What the ref named when the run was created."""
+    clone: str = ""
+    """The root of the repository that held the pipeline's file, on the machine that submitted it."""
+    allowed_env: tuple[str, ...] | None = None
+    """If given, all that `pass_env` may name."""
 
 
 class RunCreated(_Record):

@@ -108,10 +108,10 @@ class Store(ABC):
             statements.append((upsert, [msgspec.structs.astuple(listing) for listing in listings]))
         self._write(rows, *statements)
 
-    def records(self, run: str, start: int = 0) -> Iterator[Record]:
+    def records(self, run: str, start: int = 0, *, page_size: int = 500) -> Iterator[Record]:
         """A run's records from that number on, read a page at a time."""
-        sql = "SELECT seq, body FROM records WHERE run = ? AND seq >= ? ORDER BY seq LIMIT 500"
-        while page := self._query(sql, run, start):
+        sql = "SELECT seq, body FROM records WHERE run = ? AND seq >= ? ORDER BY seq LIMIT ?"
+        while page := self._query(sql, run, start, page_size):
             for seq, body in page:
                 try:
                     if seq != start:
@@ -136,10 +136,12 @@ class Store(ABC):
             advice = "delete the run's rows from the table `inbox`, and send them again"
             raise StoreError(f"a letter to run {run} in {self.name} is damaged ({error}); {advice}") from error
 
-    def send(self, run: str, parcels: Sequence[tuple[str, bytes]]) -> None:
-        """Keep files, each with its name, for whichever machine has the run next."""
+    def send(self, run: str, length: int, parcels: Sequence[tuple[str, bytes]]) -> None:
+        """Keep named files for the run's next machine, unless another has gone on from the sender's last record."""
+        sql = """INSERT INTO parcels (run, name, body) SELECT ?, ?, ?
+            WHERE NOT EXISTS (SELECT 1 FROM records WHERE run = ? AND seq = ?)"""
         if parcels:
-            self._write((), ("INSERT INTO parcels (run, name, body) VALUES (?, ?, ?)", [(run, *p) for p in parcels]))
+            self._write((), (sql, [(run, name, body, run, length) for name, body in parcels]))
 
     def parcels(self, run: str) -> Iterator[tuple[str, bytes]]:
         """Oldest first, and one at a time, since they may be large."""

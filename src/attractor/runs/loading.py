@@ -1,6 +1,6 @@
 """Loading pipelines, with whatever the user has added to the language."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from attractor.graph.lint import Rule
 from attractor.graph.load import Loader, Transform
 from attractor.graph.paths import FileReader
+from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.runs.model_lint import retired_models
 from attractor.runs.plugins import declared, installed
@@ -31,6 +32,19 @@ class Extensions(Struct, frozen=True, kw_only=True):
         transforms = (*installed("transforms").values(), *self.transforms)
         rules = (retired_models, *installed("rules").values(), *self.rules)
         return Loader(read, transforms, rules, (*declared("handlers"), *self.handlers))
+
+
+def only_passing(allowed: Collection[str]) -> Rule:
+    """For a server that confines commands, from which `pass_env` would let a request read its keys."""
+
+    def rule(pipeline: Pipeline) -> Iterator[Diagnostic]:
+        for stage in pipeline.stages.values():
+            for name in sorted(set(stage.pass_env).difference(allowed)):
+                fix = f"leave it out, or serve with --allow-env {name}"
+                message = f"this server does not pass {name} to commands"
+                yield pipeline.diagnostic(stage.place("pass_env"), "pass_env", "error", message, fix)
+
+    return rule
 
 
 def validate(file: str | Path) -> list[Diagnostic]:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from attractor.engine.isolation import uninterrupted
 from attractor.errors import AttractorError
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Cancel, Letter, Steer
@@ -96,11 +97,11 @@ class Manager:
         while True:
             if not home.is_owned(run):
                 with contextlib.suppress(Busy), home.own(run):
-                    self._cancel_unowned(run)
+                    await self._cancel_unowned(run)
                     return home.report(run)
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _cancel_unowned(self, run: str) -> None:
+    async def _cancel_unowned(self, run: str) -> None:
         state = read_state(self.home.store, run)
         journal = Journal(self.home.store, state)
         for number, _ in self.home.store.letters(run):
@@ -109,7 +110,7 @@ class Manager:
             files = state.stop.files_changed if state.stop else None
             journal.append(RunStarted(state.settings))  # So that the time for which it lay idle is not counted.
             try:
-                branch = self._push_branch(state) if state.refs else self._leave_branch(journal)
+                branch = await uninterrupted(self._push_branch, state) if state.refs else self._leave_branch(journal)
             except (AttractorError, OSError) as error:
                 journal.append(Warned(f"no branch could be left to review: {error}"))
                 branch = ""

@@ -30,7 +30,7 @@ from attractor.runs import forking, own_worktree, services, settings, travel
 from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
-from attractor.runs.loading import Extensions
+from attractor.runs.loading import Extensions, only_passing
 from attractor.runs.locks import Owned
 from attractor.runs.notify import StopHook
 from attractor.runs.report import Report, report_of
@@ -55,6 +55,12 @@ class Queue(Protocol):
         ...
 
 
+class FleetQueue(Queue, Protocol):
+    async def connect(self) -> object:
+        """Raise if it could not take a run now."""
+        ...
+
+
 class Runner:
     """Use it with `async with`. One runner can have many runs going at once."""
 
@@ -71,7 +77,7 @@ class Runner:
         observers: Sequence[Observer] = (),
         tracer_provider: "TracerProvider | None" = None,
         queue: Queue | None = None,
-        fleet: Queue | None = None,
+        fleet: FleetQueue | None = None,
         is_worker: bool = False,
     ) -> None:
         """A run that has a `remote` goes to the `fleet`, unless this is its worker. Any other goes to the `queue`, if
@@ -171,6 +177,9 @@ class Runner:
         self.home.new_id(created.id)  # Another process may have used it before the lock was ours.
         journal = Journal.create(self.home.store, created)
         if created.remote:
+            if self.fleet:
+                self.home.shared_store()
+                await self.fleet.connect()  # Before the run is stored: one that was refused must not run later.
             journal.extend(opening)
             return self._enqueue(journal, created.settings)
         with ExitStack() as refused:
@@ -229,18 +238,20 @@ class Runner:
                 return deadline
         try:
             report = await self.resume(run, on_stop=on_stop)
-        except (StoreError, Owned):
-            raise
         except Exception as refusal:
-            with home.own(run):
-                journal = Journal(home.store, state := read_state(home.store, run))
-                if state.status not in ENDINGS:
-                    journal.append(
-                        RunStopped("paused", str(refusal) if isinstance(refusal, AttractorError) else repr(refusal))
-                    )
-                    journal.commit()
+            if isinstance(refusal, StoreError | Owned) and not isinstance(refusal, travel.Unshipped):
+                raise
+            await self._pause(run, str(refusal) if isinstance(refusal, AttractorError) else repr(refusal), on_stop)
             return None
         return read_state(home.store, run).deadline if report.questions else None
+
+    async def _pause(self, run: str, reason: str, on_stop: str | None) -> None:
+        async with self._owning(run, {"on_stop": on_stop}) as hook:
+            journal = Journal(self.home.store, read_state(self.home.store, run))
+            if journal.state.status not in ENDINGS:
+                hook.watch(journal)
+                journal.append(RunStopped("paused", reason))
+                journal.commit()
 
     async def answer(self, run_id: str, text: str, question: str | None = None) -> Report:
         """Answer a run's open question. If no process has the run, this one carries it on."""
@@ -280,8 +291,10 @@ class Runner:
         return report_of(state, self.home.folder(state), owned=False)
 
     def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
-        private = self.home.private(state.created.id)
-        return services.assemble(state, chosen, private, self.extensions, self.client, self.interviewer, loaded)
+        private, extensions = self.home.private(state.created.id), self.extensions
+        if (remote := state.created.remote) and remote.allowed_env is not None:
+            extensions = replace(extensions, rules=(*extensions.rules, only_passing(remote.allowed_env)))
+        return services.assemble(state, chosen, private, extensions, self.client, self.interviewer, loaded)
 
     async def _drive(self, run: Run, chosen: Settings, hook: StopHook) -> Report:
         journal, given, folder = run.journal, run.services, self.home.folder(run.state)

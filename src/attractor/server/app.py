@@ -10,16 +10,18 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.log import server_logger
 from msgspec import Struct
+from msgspec.structs import replace
 
 from attractor.errors import AttractorError
 from attractor.journal.records import Remote
 from attractor.llm.prices import price_of
-from attractor.runs.runner import Queue, Runner
+from attractor.runs.loading import only_passing
+from attractor.runs.runner import FleetQueue, Runner
 from attractor.runs.settings import Options
 from attractor.server.api import route
 from attractor.server.guard import add_headers, guard, is_our_fault
 from attractor.server.routes import SERVICE
-from attractor.server.service import Service, only_passing
+from attractor.server.service import Service
 from attractor.server.stream import Audience
 from attractor.server.workers import Workers
 
@@ -42,7 +44,7 @@ class Setup(Struct, kw_only=True):
 
 
 @asynccontextmanager
-async def serving(setup: Setup, options: Options, fleet: Queue) -> AsyncGenerator[int]:
+async def serving(setup: Setup, options: Options, fleet: FleetQueue) -> AsyncGenerator[int]:
     """Gives the port that it listens on. `options` are for every run that it starts."""
     if not (workdir := setup.workdir.resolve()).is_dir():
         raise AttractorError(f"the workdir {setup.workdir} is not a folder; create it first")
@@ -52,10 +54,11 @@ async def serving(setup: Setup, options: Options, fleet: Queue) -> AsyncGenerato
     audience = Audience()
     is_confined = any(map(options.get, ("sandbox", "docker", "docker_image")))
     rules = [only_passing(setup.allowed_env)] if is_confined else []
+    remote = replace(setup.remote, allowed_env=tuple(setup.allowed_env)) if setup.remote and rules else setup.remote
     async with Runner(observers=[audience.observe], rules=rules) as worker, AsyncExitStack() as stack:
         workers = Workers(f"server in {workdir}", worker, setup.max_concurrent, options.get("on_stop"))
         front = Runner(home=worker.home, client=worker.client, rules=rules, queue=workers, fleet=fleet)
-        app = _application(Service(front, audience, workdir, options, setup.max_queued, setup.remote), setup)
+        app = _application(Service(front, audience, workdir, options, setup.max_queued, remote), setup)
         server = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await server.setup()
         stack.push_async_callback(server.cleanup)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
-from attractor.graph.lint import Rule
 from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.inbox import Answer
@@ -202,19 +201,6 @@ def _repeats(created: RunCreated, submission: Submission, pipeline: Pipeline, ch
         created.inputs,
         created.settings,
     )
-
-
-def only_passing(allowed: Collection[str]) -> Rule:
-    """For a server that confines commands, from which `pass_env` would let a request read its keys."""
-
-    def rule(pipeline: Pipeline) -> Iterator[Diagnostic]:
-        for stage in pipeline.stages.values():
-            for name in sorted(set(stage.pass_env).difference(allowed)):
-                fix = f"leave it out, or serve with --allow-env {name}"
-                message = f"this server does not pass {name} to commands"
-                yield pipeline.diagnostic(stage.place("pass_env"), "pass_env", "error", message, fix)
-
-    return rule
 
 
 def _files(draft: Submission | Validation) -> Mapping[str, str]:

@@ -1,6 +1,8 @@
 """Git, used so that the user's branch, index, stash and hooks are never touched."""
 
+import contextlib
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -27,7 +29,12 @@ class GitError(AttractorError):
 
 
 def git(
-    folder: Path, *arguments: str, index: Path | None = None, stdin: str = "", allowed: tuple[int, ...] = (0,)
+    folder: Path,
+    *arguments: str,
+    index: Path | None = None,
+    stdin: str = "",
+    allowed: tuple[int, ...] = (0,),
+    seconds: float | None = None,
 ) -> str:
     """What a git command prints. It commits under Attractor's name, and runs no hooks."""
     # Started from a hook, we would inherit variables that point at another repository.
@@ -36,20 +43,25 @@ def git(
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    command, pipe = ["git", *settings, *arguments], subprocess.PIPE
     try:
-        done = subprocess.run(
-            ["git", *settings, *arguments],
-            cwd=folder,
-            env=env,
-            input=os.fsencode(stdin),
-            capture_output=True,
-            start_new_session=True,
+        process = subprocess.Popen(
+            command, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
     except OSError as error:
         raise GitError(f"cannot run git in {folder}: {error.strerror}") from error
-    if done.returncode not in allowed:
-        raise GitError(f"git {arguments[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout).rstrip("\n")
+    with process:
+        try:
+            output, errors = process.communicate(os.fsencode(stdin), seconds)
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {arguments[0]} did not finish in {seconds:g} seconds") from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # With the `ssh` that it may be waiting for.
+    if process.returncode not in allowed:
+        raise GitError(f"git {arguments[0]} failed in {folder}: {errors.decode(errors='replace').strip()}")
+    return os.fsdecode(output).rstrip("\n")
 
 
 def repository_root(folder: Path) -> Path | None:
