@@ -24,6 +24,9 @@ _LEAST_SHARE, _MOST_SHARE = 1.0, 5.0
 _PROMPT_OVERHEAD = 600
 """Tokens that providers add to a prompt, to describe the use of tools."""
 
+_Allowance = tuple[int, Exception | None]
+"""A reply's token limit and, if that is less than was wanted, what to raise should it cut the reply."""
+
 
 class Meter:
     """The client as a stage's agent sees it."""
@@ -98,32 +101,36 @@ class Meter:
         self.run.record(record)
         self.run.wake()
 
-    async def _allowance(self, prompt_usd: float, token_usd: float, wanted: int) -> tuple[int, Exception | None]:
-        """The reply's token limit and, if that is less than was wanted, what to raise should it cut the reply."""
-        state, worst = self.run.state, prompt_usd + wanted * token_usd
-        while worst:
-            spent, cap = state.cost_usd + state.unconfirmed_usd, state.settings.max_budget_usd
-            run_left = cap - spent - sum(call.usd for call in state.reserved.values())
-            stage_left, reserved, stage = min(
-                self._stage_budgets(), key=lambda each: each[0], default=(math.inf, 0, None)
-            )
-            if worst <= (left := min(run_left, stage_left)):
-                break
-            if state.reserved if run_left < stage_left else reserved:
+    async def _allowance(self, prompt_usd: float, token_usd: float, wanted: int) -> _Allowance:
+        """Calls that must wait stand in line, or each settlement would wake them all."""
+        if allowance := self._allowance_now(prompt_usd, token_usd, wanted):
+            return allowance
+        async with self.run.budget_lines[tuple(stage.id for *_, stage in self._stage_budgets())]:
+            while not (allowance := self._allowance_now(prompt_usd, token_usd, wanted)):
                 await self.run.stirred()
-                continue
-            if stage and stage_left <= run_left:
-                owner = "its own" if stage is self.step.stage else f"`{stage.id}`'s"
-                shortfall = StageFailure(
-                    f"it has too little left of {owner} max_budget_usd of ${stage.max_budget_usd:g}"
-                )
-            else:
-                reason = f"${spent:.2f} of the run's ${cap:g} budget is used, which leaves too little for a model call"
-                shortfall = Pause(reason, f"--max-budget-usd {math.ceil(max(cap * 2, spent + worst))}")
-            if (allowed := int((left - prompt_usd) / token_usd) if token_usd else 0) < LEAST_USEFUL_TOKENS:
-                raise shortfall
-            return allowed, shortfall
-        return wanted, None
+        return allowance
+
+    def _allowance_now(self, prompt_usd: float, token_usd: float, wanted: int) -> _Allowance | None:
+        """None if the call does not fit until others have settled."""
+        state, worst = self.run.state, prompt_usd + wanted * token_usd
+        spent, cap = state.cost_usd + state.unconfirmed_usd, state.settings.max_budget_usd
+        if not worst:
+            return wanted, None
+        run_left = cap - spent - sum(call.usd for call in state.reserved.values())
+        stage_left, reserved, stage = min(self._stage_budgets(), key=lambda each: each[0], default=(math.inf, 0, None))
+        if worst <= (left := min(run_left, stage_left)):
+            return wanted, None
+        if state.reserved if run_left < stage_left else reserved:
+            return None
+        if stage and stage_left <= run_left:
+            owner = "its own" if stage is self.step.stage else f"`{stage.id}`'s"
+            shortfall = StageFailure(f"it has too little left of {owner} max_budget_usd of ${stage.max_budget_usd:g}")
+        else:
+            reason = f"${spent:.2f} of the run's ${cap:g} budget is used, which leaves too little for a model call"
+            shortfall = Pause(reason, f"--max-budget-usd {math.ceil(max(cap * 2, spent + worst))}")
+        if (allowed := int((left - prompt_usd) / token_usd) if token_usd else 0) < LEAST_USEFUL_TOKENS:
+            raise shortfall
+        return allowed, shortfall
 
     def _stage_budgets(self) -> Iterator[tuple[float, float, Stage]]:
         """What is left and what is reserved, for this stage and each fork or supervisor above it that has a cap."""

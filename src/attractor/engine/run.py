@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -85,6 +86,8 @@ class Run:
         self.cancel_letter: int | None = None
         self.asking: set[str] = set()
         """The lanes whose question an interviewer has yet to answer."""
+        self.budget_lines = defaultdict[tuple[str, ...], asyncio.Lock](asyncio.Lock)
+        """Where model calls wait for money, by the stages whose caps they are under."""
         self._stir = asyncio.Event()
 
     def wake(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -59,23 +59,32 @@ class RunFolder:
         try:
             while True:
                 await asyncio.sleep(max(0.5, 50 * took * RunFolder._following))
-                began = time.monotonic()
+                took, began = 0.001, time.monotonic()
                 with contextlib.suppress(OSError):  # The last write, when the run stops, reports it.
-                    self.write()
-                took = max(0.001, time.monotonic() - began)
+                    for _ in self._writing():
+                        took += time.monotonic() - began
+                        await asyncio.sleep(0)
+                        began = time.monotonic()
+                took += time.monotonic() - began
         finally:
             RunFolder._following -= 1
 
     def write(self) -> None:
+        for _ in self._writing():
+            pass
+
+    def _writing(self) -> Iterator[None]:
+        """Stops after each stage, since thousands of them would hold up the run, and a server."""
         state = self.state
-        if state.length == self._length:
+        if (length := state.length) == self._length:
             return
         self.path.mkdir(parents=True, exist_ok=True)
-        for name, visit in state.latest.items():
+        for name, visit in list(state.latest.items()):
             progress = (visit.step, len(visit.prompts), visit.outcome is not None)
             if self._written.get(name) != progress:
                 self._write_stage(visit)
                 self._written[name] = progress
+                yield
         self._write_artifacts()
         created = state.created
         manifest = {
@@ -89,7 +98,7 @@ class RunFolder:
         }
         _replace(f"{self.path}/manifest.json", _json(manifest))
         _replace(f"{self.path}/checkpoint.json", _json(checkpoint_of(state, self.path)))
-        self._length = state.length
+        self._length = length
 
     def _write_artifacts(self) -> None:
         for name, value in self.state.main.context.items():

@@ -88,7 +88,7 @@ class Home:
         return found[0].id
 
     def created(self, run: str) -> RunCreated:
-        if not isinstance(first := next(self.store.records(run), None), RunCreated):
+        if not isinstance(first := next(self.store.records(run, page_size=1), None), RunCreated):
             raise StoreError(f"run {run} in {self.store.name} has no records")
         return first
 
