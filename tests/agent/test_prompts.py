@@ -25,6 +25,15 @@ def test_the_layers_come_in_order(project, fake):
     assert places == sorted(places)
 
 
+def test_stages_share_a_system_prompt_though_files_change(project, fake):
+    project.commit()
+    write = 'write [shape=parallelogram, tool_command="touch new.txt"]'
+    project.run(f'a [prompt="A"]; {write}; b [prompt="B"]; start -> a -> write -> b -> done')
+    first, second = fake.requests
+    assert first.system == second.system
+    assert "ask git for the present" in second.system
+
+
 def test_the_users_override_replaces_every_layer(project, fake):
     project.write("AGENTS.md", "Use tabs.")
     project.run(ONE_STAGE, system_prompt="Only this.")

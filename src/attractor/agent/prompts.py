@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from attractor.agent.config import SessionConfig
 from attractor.agent.profiles import Profile
@@ -12,6 +13,8 @@ from attractor.workspace.git import GitError, git, repository_root
 from attractor.workspace.local import Workspace
 
 MAX_INSTRUCTION_BYTES = 32 * 1024
+
+_first_looks = WeakKeyDictionary[Workspace, list[str]]()
 
 
 async def system_prompt(config: SessionConfig, profile: Profile, workspace: Workspace, model: str) -> str:
@@ -23,7 +26,7 @@ async def system_prompt(config: SessionConfig, profile: Profile, workspace: Work
         f"Platform: {platform.system()} {platform.release()}",
         f"Today's date: {date.today()}",
         f"Model: {model}",
-        *(await asyncio.to_thread(_git_facts, workspace.cwd) if root else ["Is git repository: false"]),
+        *(await _first_look(workspace) if root else ["Is git repository: false"]),
     ]
     found = "\n".join(["<environment>", *facts, "</environment>"]) + _instructions(profile, root, workspace)
     layers = [
@@ -35,6 +38,13 @@ async def system_prompt(config: SessionConfig, profile: Profile, workspace: Work
     return "\n\n".join(filter(None, layers))
 
 
+async def _first_look(workspace: Workspace) -> list[str]:
+    """Sessions that share a workspace get the same words, which a provider can then serve from its cache."""
+    if workspace not in _first_looks:
+        _first_looks[workspace] = await asyncio.to_thread(_git_facts, workspace.cwd)
+    return _first_looks[workspace]
+
+
 def _git_facts(folder: Path) -> list[str]:
     try:
         branch, *changes = git(folder, "--no-optional-locks", "status", "--short", "--branch").splitlines()
@@ -42,7 +52,8 @@ def _git_facts(folder: Path) -> list[str]:
     except GitError:
         return []
     recent = ["Recent commits:", *map(str.rstrip, commits.splitlines())] if commits else []
-    return ["Is git repository: true", f"Git branch: {branch[3:]}", f"Uncommitted changes: {len(changes)}", *recent]
+    state = [f"Git branch: {branch[3:]}", f"Uncommitted changes: {len(changes)}", *recent]
+    return ["Is git repository: true", "As first seen, perhaps before other work; ask git for the present:", *state]
 
 
 def _instructions(profile: Profile, repository: Path | None, workspace: Workspace) -> str:
