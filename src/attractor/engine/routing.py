@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from attractor.engine.edges import TAKE_FAILURES, choose_edge, handles, names
 from attractor.engine.values import lookup_for
+from attractor.graph.answers import answers_of
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.graph.words import faults, is_failure, is_pass, refuses
 from attractor.journal.lanes import Lane, Visit, publish
@@ -74,8 +75,19 @@ def _join(pipeline: Pipeline, lane: Lane, visit: Visit, fork: Stage) -> Move:
     return _enter(pipeline, lane, pipeline.stages[fork.join])
 
 
+def stale_values(pipeline: Pipeline, lane: Lane, stage: Stage, outcome: Outcome) -> list[str]:
+    """What a model gave on its last visit and not on this one, though its edges would go by it."""
+    last = lane.finished.get(stage.id)
+    if not (stage.kind == "llm" and last and last.outcome and (said := last.outcome.context_updates)):
+        return []
+    asked = answers_of(pipeline, stage, lane.inputs).values
+    return [key for key in asked if key in said and key not in outcome.context_updates]
+
+
 def settle(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> Outcome:
-    """A `retry` that can be neither granted nor routed becomes a failure, or else a partial success."""
+    """Stale values are emptied. A `retry` that is neither granted nor routed fails, or else is a partial success."""
+    if stale := stale_values(pipeline, lane, pipeline.stages[visit.start.stage], outcome):
+        outcome = replace(outcome, context_updates=dict.fromkeys(stale, "") | outcome.context_updates)
     if outcome.status != "retry" or _may_retry(pipeline, lane, visit, outcome):
         return outcome
     stage, context = pipeline.stages[visit.start.stage], dict(lane.context)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from attractor.engine import structured, verdicts
 from attractor.engine.backend import Reply, Task
 from attractor.engine.briefing import briefing
+from attractor.engine.routing import stale_values
 from attractor.engine.run import Step
 from attractor.graph.answers import Answers, answers_of
 from attractor.graph.words import is_failure
@@ -32,7 +33,9 @@ async def converse(step: Step, answers: Answers, remark: str = "") -> Outcome:
         if reply.unfinished:
             return Outcome("fail", failure_reason=reply.unfinished, output=output)
         try:
-            outcome = _without_stale_values(task, _with_data(task, reply, _outcome(task, reply)))
+            outcome = _with_data(task, reply, _outcome(task, reply))
+            if not is_failure(outcome.status) and (stale := stale_values(step.pipeline, step.lane, stage, outcome)):
+                raise verdicts.Unclear(f"left `{stale[0]}` out of its verdict's context")
             return replace(outcome, output=output or outcome.notes or outcome.failure_reason)
         except verdicts.Unclear as problem:
             if len(visit.prompts) > 1:
@@ -59,16 +62,6 @@ def _outcome(task: Task, reply: Reply) -> Outcome:
     if task.step.stage.auto_status and len(visit.prompts) > 1:
         return Outcome(notes="it gave no verdict, and auto_status counts that as success")
     raise _NoVerdict("gave no clear verdict")
-
-
-def _without_stale_values(task: Task, outcome: Outcome) -> Outcome:
-    """What the stage said on its last visit must not choose the way on this one."""
-    last = task.step.lane.finished.get(task.step.stage.id)
-    said = last.outcome.context_updates if last and last.outcome else {}
-    stale = [key for key in task.answers.values if key in said and key not in outcome.context_updates]
-    if stale and not is_failure(outcome.status):
-        raise verdicts.Unclear(f"left `{stale[0]}` out of its verdict's context")
-    return replace(outcome, context_updates=dict.fromkeys(stale, "") | outcome.context_updates)
 
 
 def _with_data(task: Task, reply: Reply, outcome: Outcome) -> Outcome:
