@@ -1,5 +1,6 @@
 """Progress on stderr: a line for each event and, on a terminal, a live view of what is going on now."""
 
+import asyncio
 import contextlib
 import sys
 import time
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _MOST_LANES = 10
+_GATHER_SECONDS = 0.03
+"""The live view is drawn again below whatever is printed, which costs more than a step. So lines go out together."""
 
 
 class Progress:
@@ -25,6 +28,7 @@ class Progress:
         self.narrator = Narrator(verbose)
         self.live: Live | None = None
         self.backlog: list[Line] | None = None
+        self.gathered: list[Line] = []
         self.resumed = self.state.steps > 0
         for lane in self.state.lanes.values():
             if lane.visit and lane.visit.outcome is None:
@@ -49,9 +53,21 @@ class Progress:
         if self.backlog is not None:
             self.backlog.append((text, colour))
         elif self.live:
-            self.live.console.out(inert(text), style=colour, highlight=False)
+            if not self.gathered:
+                asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.print_gathered)
+            self.gathered.append((text, colour))
         else:
             say(text, colour, err=True)
+
+    def print_gathered(self) -> None:
+        from rich.segment import Segment, Segments
+
+        lines, self.gathered = self.gathered, []
+        if self.live and lines:
+            style = self.live.console.get_style
+            with contextlib.suppress(OSError):
+                segments = [Segment(f"{inert(text)}\n", style(colour or "none")) for text, colour in lines]
+                self.live.console.print(Segments(segments), crop=False)
 
     @contextlib.contextmanager
     def held(self) -> Generator[None]:
@@ -78,6 +94,7 @@ class Progress:
 
     def stop(self) -> None:
         if self.live:
+            self.print_gathered()
             self.live.stop()
             self.live = None
 
