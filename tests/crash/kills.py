@@ -34,13 +34,12 @@ def _environment(trial):
     (package := plugins / "stamp-1.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Name: stamp\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[attractor.handlers]\nstamp = tests.crash.plugin:stamp\n")
-    return os.environ | {"ATTRACTOR_HOME": str(trial.home), "PYTHONPATH": f"{plugins}:{ROOT}"}
+    return os.environ | {"PYTHONPATH": f"{plugins}:{ROOT}"}
 
 
 def run_with_kills(trial, random, most):
     """Each kill comes 0 to 30 ms after a random record. Gives the number of kills that hit a live process."""
     project, environment, kills, answers = trial.project, _environment(trial), 0, 0
-    trial.home.mkdir()
     while (state := trial.state()) is None or state.status not in ("completed", "failed", "cancelled"):
         arguments = ["resume", RUN]
         if state is None:

@@ -47,7 +47,7 @@ def carry_out(trial, crash_at=None):
             raise StoreError("crash")
         append(store, *arguments)
 
-    given = {"home": trial.home, "handlers": {"stamp": stamp}, "interviewer": person}
+    given = {"handlers": {"stamp": stamp}, "interviewer": person}
     new = {"workdir": trial.project.workdir, "run_id": RUN, "variables": {"log": str(trial.log)}}
     try:
         with pytest.MonkeyPatch.context() as patch:

@@ -1,11 +1,12 @@
 """A pipeline with every kind of stage, a model for it, and what must hold however often a run of it crashes."""
 
+import os
 from collections import Counter, defaultdict
 from contextlib import closing
 
 from attractor.journal.records import Answered, CallReserved, CallSettled, StageStarted
-from attractor.journal.sqlite import SqliteStore
 from attractor.journal.writer import read_state
+from attractor.runs.home import Home
 from tests.support.agents import configure
 from tests.support.fake import Reply, call
 from tests.support.long_task import asks_for_notes
@@ -70,7 +71,10 @@ class Trial:
 
     def __init__(self, folder, fake, pipeline):
         folder.mkdir()
-        self.project, self.home, self.log = Project(folder), folder / "runs", folder / "log"
+        self.project, self.log = Project(folder), folder / "log"
+        os.environ["ATTRACTOR_HOME"] = str(folder / "runs")
+        with self.store() as store:
+            store.remove(RUN)  # Trials in PostgreSQL share one.
         self.project.write("shared.txt", "base\n")
         self.project.commit()
         self.project.pipeline(CHILD, "child.dot")
@@ -97,7 +101,7 @@ class Trial:
         return plan.get(task, [shell, f"Did {task}."])[interrupted.count(False)]
 
     def store(self):
-        return closing(SqliteStore(self.home / "runs.db"))
+        return closing(Home().store)
 
     def state(self):
         with self.store() as store:

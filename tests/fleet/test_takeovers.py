@@ -1,23 +1,28 @@
 """Wherever a worker is lost, the next has the files that match the journal."""
 
-import asyncio
 import json
+import random
 import signal
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 import attractor
+from attractor.engine.interviewers import QueueInterviewer
 from attractor.fleet import Fleet
-from attractor.journal.store import StoreError
+from attractor.journal.store import Store, StoreError
 from attractor.llm.transcript import ToolFinished
-from attractor.runs.home import Home
+from tests.crash.plugin import stamp
+from tests.crash.test_resume import unbroken
+from tests.crash.trial import ANSWER, HEAVY, RUN, Trial
 from tests.fleet.conftest import WORK, Model
 from tests.support import programs
 from tests.support.fake import Reply, call
 from tests.support.project import wait_until
 
 pytestmark = pytest.mark.fleet
+
+STAMP = {"handlers": {"stamp": stamp}}
 
 
 def tool(name, command):
@@ -31,53 +36,32 @@ def take_over(team, worker, model, run, status="completed"):
     return team.until(run, status)
 
 
-def test_a_run_that_moves_every_few_commits_ends_as_one_that_stays(team, fake):
-    """Isolated branches, a conflict with its agent, and a child in a folder of its own."""
-
-    def respond(seen):
-        name = seen.prompts[0].split()[0]
-        if any("interrupted" in result for result in seen.results[-1:]) or not seen.results:
-            if name == "a":
-                return call("shell", command="echo a > base.txt; echo a > a.txt; git status --short")
-            command = {"b": "echo b > base.txt", "Branches": "grep -q '<<<' base.txt && echo ab > base.txt"}
-            return call("shell", command=command.get(name, "echo inner >> inner.txt"))
-        return "Done."
-
-    fake.respond = respond
-    team.project.pipeline('start -> inner -> done; inner [prompt="inner"]', "child.dot")
-    pipeline = team.project.pipeline(f"""
-        {tool("folder", "mkdir -p sub; echo kept > sub/kept")} {tool("last", "cat base.txt a.txt sub/inner.txt > all")}
-        fork [shape=component]; join [shape=tripleoctagon]; a [prompt="a"]; b [prompt="b"]
-        child [shape=house, stack.child_dotfile="child.dot", stack.child_workdir="sub"]
-        start -> folder -> fork -> {{a b}} -> join -> child -> last -> done""")
+def test_a_run_that_moves_every_few_commits_ends_as_one_that_stays(team, fake, tmp_path, monkeypatch):
+    """It has isolated branches, a conflict and its agent, a subagent, a child and a gate."""
+    _, (expected, _) = unbroken(tmp_path, fake, HEAVY)
+    trial, append, chance = Trial(tmp_path / "moved", fake, HEAVY), Store.append, random.Random(1)
+    remote = attractor.Remote(str(trial.project.workdir))
+    attractor.run(trial.file, run_id=RUN, variables={"log": str(trial.log)}, remote=remote, fleet=Fleet(), **STAMP)
 
     def cut_off_after(commits):
-        def observe(run):
-            append, left = run.journal.store.append, iter(range(commits))
+        def counted(*arguments):
+            if next(commits, None) is None:
+                raise StoreError("cut off")
+            append(*arguments)
 
-            def counted(*arguments):
-                if next(left, None) is None:
-                    raise StoreError("cut off")
-                append(*arguments)
+        return counted
 
-            run.journal.store.append = counted
-
-        return observe
-
-    async def hop():
-        async with attractor.Runner(fleet=Fleet()) as runner:
-            run = (await runner.run(pipeline, remote=attractor.Remote(team.url))).id
-        for number in range(200):
-            home = Home()
-            home.path = team.project.folder / f"hop-{number}"
-            async with attractor.Runner(home=home, is_worker=True, observers=[cut_off_after(3 + number % 3)]) as runner:
-                with suppress(StoreError), closing(home):
-                    return number, await runner.resume(run)
-        return None
-
-    hops, report = asyncio.run(hop())
-    assert (report.status, hops > 8) == ("completed", True), report.error
-    assert team.file(report.id, "all") == "ab\na\ninner"
+    for moves in range(200):
+        monkeypatch.setenv("ATTRACTOR_HOME", str(tmp_path / f"worker-{moves}"))
+        monkeypatch.setattr(Store, "append", cut_off_after(iter(range(chance.randint(4, 6)))))
+        with suppress(StoreError):
+            report = attractor.resume(RUN, is_worker=True, interviewer=QueueInterviewer([ANSWER]), **STAMP)
+            break
+    assert (report.status, moves > 10) == ("completed", True), report.error
+    trial.project.git("checkout", report.branch)
+    result = trial.result()
+    for part in ("verdict", "paths", "files", "changed", "answers"):
+        assert result[part] == expected[part]
 
 
 def test_a_child_in_a_folder_keeps_its_edits_and_the_set_up_does_not_undo_them(team, fake):
@@ -131,6 +115,32 @@ def test_a_worker_that_gets_a_run_back_does_not_use_its_old_files(team):
     assert team.file("r", "log") == "a\nb\nc"
 
 
+def test_a_run_with_the_id_of_a_removed_one_has_its_own_files_and_artifacts(team, monkeypatch):
+    def on(worker, steps):
+        monkeypatch.setenv("ATTRACTOR_HOME", str(team.project.folder / worker))
+        attractor.resume("r", fleet=Fleet(), max_steps=steps)
+        return attractor.resume("r", is_worker=True)
+
+    stages = tool("b", "rm ../../artifacts/gone") + tool("c", "cat log; ls ../../artifacts | grep -e gone -e kept")
+    for worker in ("one", "two"):
+        first = tool("a", f"echo {worker} > log; mkdir -p ../../artifacts; touch ../../artifacts/{{gone,kept}}")
+        team.project.cli("rm", "r")
+        team.submit(f"{first} {stages} start -> a -> b -> c -> done", "--run-id", "r")
+        assert on(worker, 3).status == "paused"
+    assert on("one", 10).last_output == "two\nkept"
+
+
+def test_a_child_from_the_checkout_finds_its_own_child_on_the_next_worker(team, fake):
+    child = 'digraph {{ start -> {1} child -> end; child [shape=house, child_graph="{0}"] }}'
+    team.project.write("flows/child.dot", child.format("inner.dot", 'work; work [prompt="Work"]; work ->'))
+    team.project.write("flows/inner.dot", f"digraph {{ {tool('a', 'echo inner > said')} start -> a -> end }}")
+    team.project.commit()
+    model, first = Model(fake, held=0), team.worker()
+    run = team.submit(child.format("flows/child.dot", ""))
+    take_over(team, first, model, run)
+    assert team.file(run, "said") == "inner"
+
+
 def test_a_worker_lost_in_the_set_up_and_one_lost_after_the_push(team):
     began, pushed = team.project.folder / "began", team.project.folder / "pushed"
     team.project.write(".git/hooks/post-receive", f"#!/bin/sh\ntouch {pushed}; sleep 3\n").chmod(0o755)
@@ -152,7 +162,7 @@ def test_a_command_that_kills_each_worker_pauses_the_run(team, monkeypatch):
     run = team.submit(
         tool("bomb", "until test -s $HOME/pid; do sleep 0.1; done; kill -9 $(cat $HOME/pid)") + "start -> bomb -> done"
     )
-    for _ in range(5):
+    for _ in range(6):  # The first gets a stage further.
         worker = team.worker()
         (worker.home / "pid").write_text(str(worker.pid))
         assert worker.wait(40) == -signal.SIGKILL

@@ -1,6 +1,7 @@
 """The pipelines of a run, loaded from its own copies of their files."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import PipelineError
 from attractor.journal.records import Included
 from attractor.workspace.git import git, repository_root
+
+_A_WORKERS_ROOT = re.compile(r".*/\.private/(checkout|worktrees/[^/]+)")
 
 
 class Sources:
@@ -44,7 +47,7 @@ class Sources:
         name, state = step.expand(step.stage.child_graph), step.run.state
         parent = self.included[source].file if (source := step.lane.opened.source) in self.included else source
         paths = child_paths(parent, step.workspace.root, name)
-        if twin := _in_checkout(step, paths[0]):
+        if twin := _in_checkout(step, paths[0], has_copy=paths[0] in self.files):
             return self._include(step, twin)
         twin = _in_worktree(step, paths[0])
         if twin and state.was_running_at(os.path.getmtime(twin)) and read_text(twin) != self.files.get(paths[0]):
@@ -95,16 +98,18 @@ def _in_worktree(step: Step, path: str) -> str:
     return str(twin) if twin.is_file() and twin.is_relative_to(step.workspace.root) else ""
 
 
-def _in_checkout(step: Step, path: str) -> str:
-    """A fleet worker's version of a file of the submitter's repository, if the run has written it."""
-    remote, root = step.run.state.created.remote, repository_root(step.workspace.root)
-    if not (remote and remote.clone and root and Path(path).is_relative_to(remote.clone)):
+def _in_checkout(step: Step, path: str, *, has_copy: bool) -> str:
+    """A fleet worker's version of a file that the submitter or an earlier worker had, unless the copy will do."""
+    if not ((remote := step.run.state.created.remote) and (root := repository_root(step.workspace.root))):
         return ""
-    twin = root / (name := Path(path).relative_to(remote.clone))
+    theirs = found[0] if (found := _A_WORKERS_ROOT.match(path)) else remote.clone
+    if not (theirs and Path(path).is_relative_to(theirs)):
+        return ""
+    twin = root / (name := Path(path).relative_to(theirs))
     if not (twin.is_file() and twin.is_relative_to(step.workspace.root)):
         return ""
     first = git(root, "rev-parse", "-q", "--verify", f"{remote.commit}:{name}", allowed=(0, 1))
-    return "" if first == git(root, "hash-object", str(twin)) else str(twin)
+    return "" if has_copy and first == git(root, "hash-object", str(twin)) else str(twin)
 
 
 def from_copies(files: Mapping[str, str]) -> FileReader:
