@@ -33,10 +33,10 @@ def bash() -> str:
 def watchdog() -> int:
     """The pipe to this process's watchdog, which lives exactly as long as the pipe does."""
     read_end, write_end = os.pipe()
-    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-    # Not a Popen, which would warn at exit that its process is still running.
-    argv = [sys.executable, "-I", "-S", reaper.__file__]
-    os.posix_spawn(argv[0], argv, {}, file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet], setsid=True)
+    argv, quiet = [sys.executable, "-I", "-S", reaper.__file__], subprocess.DEVNULL
+    # Not posix_spawn, which cannot start a session in a Python built for old systems, as conda's is.
+    process = subprocess.Popen(argv, env={}, stdin=read_end, stdout=quiet, stderr=quiet, start_new_session=True)
+    process.returncode = 0  # It is meant to outlive us, of which Popen would warn.
     os.close(read_end)
     return write_end
 
