@@ -1,6 +1,7 @@
 """Managing a fleet's runs, keeping them in bounds, and what is said when a part is missing."""
 
 import asyncio
+import os
 import signal
 import socket
 import subprocess
@@ -32,7 +33,8 @@ def test_a_live_run_outlasts_ctrl_c_and_is_steered_cancelled_and_removed(team, f
     watching = team.project.start("run", team.project.pipeline(WORK), *team.options, "--run-id", "r")
     assert model.reached.wait(30)
     watching.send_signal(signal.SIGINT)
-    assert finish(watching).code == 130
+    left = finish(watching)
+    assert (left.code, left.out.split()[0], "attractor cancel r" in left.err) == (130, "RUNNING", True), left
     assert team.project.cli("steer", "r", "Turn left").code == 0
     model.released.set()
     wait_until(lambda: model.turns == [0, 1])
@@ -196,3 +198,20 @@ def test_a_stale_owner_cannot_send_files(journal):
     journal.store.send(run, length - 1, [("stale", b"")])
     journal.store.send(run, length, [("sound", b"")])
     assert list(journal.store.parcels(run)) == [("sound", b"")]
+
+
+def test_a_run_with_a_damaged_record_is_set_aside(team):
+    run = team.submit(WORK)
+    query(os.environ["ATTRACTOR_DATABASE_URL"], "UPDATE attractor.records SET body = 'x' WHERE seq = 1 RETURNING 1")
+    worker = team.worker()
+    wait_until(lambda: team.manager.runs(statuses=["paused"]))
+    assert (worker.home / "log").read_text().count(f"record 1 of run {run}") == 1
+
+
+def test_work_in_a_submodule_pauses_a_run_whose_branch_would_lack_it(team):
+    team.project.git("update-index", "--add", "--cacheinfo", f"160000,{team.project.git('rev-parse', 'HEAD')},lib")
+    team.project.git("commit", "-m", "Add a submodule")
+    team.worker()
+    body = 'start -> work -> done; work [shape=parallelogram, tool_command="touch {}"]'
+    team.until(team.submit(body.format("made")), "completed")
+    assert "lib/made" in team.until(team.submit(body.format("lib/made")), "paused").error

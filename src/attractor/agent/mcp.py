@@ -23,9 +23,11 @@ from attractor.errors import AttractorError
 from attractor.llm.calls import ToolDefinition
 from attractor.llm.messages import Image, Json
 from attractor.workspace.capture import Capture
+from attractor.workspace.confined import ConfinedWorkspace
 from attractor.workspace.local import Workspace
 from attractor.workspace.processes import GRACE_SECONDS, Processes, bash
 from attractor.workspace.secrets import Secrets
+from attractor.workspace.worktrees import SEARCH_PATHS
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -114,7 +116,7 @@ def _load_package() -> None:
     try:
         __import__("mcp.client.client")
     except ImportError as error:
-        raise AttractorError("MCP servers need the `mcp` extra: pip install 'attractor[mcp]'") from error
+        raise AttractorError("MCP servers need their library; install Attractor with its `mcp` extra") from error
     # With no handler at all, Python would print the package's warnings and tracebacks on the terminal.
     for logger in ("mcp", "client"):
         logging.getLogger(logger).addHandler(_SILENCE)
@@ -225,11 +227,15 @@ class _Connection:
                         data = data[os.write(pipe, data) :]
 
         async def run(fifo: Path) -> None:
+            folder, env = self.workspace.root, self.workspace.secrets.environment(self.server.pass_env)
+            env["ATTRACTOR_WORKDIR"] = str(folder)
+            if isinstance(self.workspace, ConfinedWorkspace):  # The server is not, so it must load none of their files.
+                folder, env = fifo.parent, _away_from(folder, env)
             with deliver:
                 await processes.run(
                     [bash(), "-c", 'exec "${@:2}" <"$1"', self.name, str(fifo), self.server.command, *self.server.args],
-                    cwd=self.workspace.root,
-                    env=self.workspace.secrets.environment(self.server.pass_env) | self.server.env,
+                    cwd=folder,
+                    env=env | self.server.env,
                     timeout=None,
                     stdout=receive,
                     stderr=self._stderr.feed,
@@ -295,6 +301,13 @@ class _Connection:
         while inner := getattr(error, "exceptions", None):
             error = inner[0]
         return self._redact(str(error) or type(error).__name__) + self._status
+
+
+def _away_from(folder: Path, env: dict[str, str]) -> dict[str, str]:
+    def outside(entries: str) -> str:
+        return ":".join(entry for entry in entries.split(":") if not Path(entry).resolve().is_relative_to(folder))
+
+    return env | {name: outside(env[name]) for name in SEARCH_PATHS if name in env}
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

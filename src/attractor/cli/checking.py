@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from attractor.cli import completion
 from attractor.cli.output import count, json_option, money, one_line, say, say_json, table
 from attractor.graph.pipeline import Stage
 from attractor.runs.loading import Extensions
@@ -86,7 +87,7 @@ def draw(file: str, output: str) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.starter_names)
 @click.option("-o", "--output", metavar="PATH", type=click.Path(), help="A new file, or a folder.  [default: NAME.dot]")
 def init(name: str | None, output: str | None) -> None:
     """Copy a starter pipeline, to edit and run. Without NAME, list them."""

@@ -32,7 +32,7 @@ def attend(
     detach: bool = False,
 ) -> int:
     """Do what takes a run, report on the run, and give the exit code."""
-    report = asyncio.run(_attend(action if detach else partial(_through_the_fleet, action, verbose), verbose))
+    report = asyncio.run(_attend(action if detach else partial(_through_the_fleet, action, as_json, verbose), verbose))
     if not as_json:
         say(err=True)
     elif report.next_command and report.status != "pending":
@@ -47,17 +47,24 @@ def attend(
     return EXIT_CODES.get(report.status, 0)
 
 
-async def _through_the_fleet(action: Callable[[Runner], Awaitable[Report]], verbose: bool, runner: Runner) -> Report:
+async def _through_the_fleet(
+    action: Callable[[Runner], Awaitable[Report]], as_json: bool, verbose: bool, runner: Runner
+) -> Report:
     """A run that has gone to the fleet is followed until it stops, as if it ran here."""
     if (report := await action(runner)).status != "pending" or not runner.home.created(run := report.id).remote:
         return report
     say(f"{report.name}: run {run} is queued for the fleet. Ctrl-C stops watching it, and leaves it going.", err=True)
     history, narrator = History(runner.home, run), Narrator(verbose)
     queued = max(number for number, record in history.records() if isinstance(record, RunQueued))
-    async for number, record in history.follow():
-        for line in narrator.lines(record):
-            if number > queued:
-                say(*line, err=True)
+    try:
+        async for number, record in history.follow():
+            for line in narrator.lines(record):
+                if number > queued:
+                    say(*line, err=True)
+    except asyncio.CancelledError:
+        say(f"\nThe run goes on without you. To end it: attractor cancel {run}", err=True)
+        print_report(runner.home.report(run), as_json)
+        raise
     return runner.home.report(run)
 
 

@@ -8,7 +8,9 @@ from typing import get_args
 
 import click
 
+from attractor.cli import completion
 from attractor.cli.narration import Chronicler
+from attractor.cli.options import number_option, run_argument
 from attractor.cli.output import count, inert, json_option, money, one_line, say, say_json, table
 from attractor.cli.summary import print_report
 from attractor.errors import AttractorError
@@ -19,14 +21,19 @@ from attractor.runs.manage import Manager
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
-_run_id = click.argument("run_id", metavar="ID")
-
 
 @click.command()
 @click.option(
-    "--status", "statuses", multiple=True, type=click.Choice(get_args(Status)), help="Only these. May be repeated."
+    "--status",
+    "statuses",
+    metavar="S",
+    multiple=True,
+    type=click.Choice(get_args(Status)),
+    help=f"Only these: {', '.join(get_args(Status))}. May be repeated.",
 )
-@click.option("-n", "--limit", metavar="N", type=click.IntRange(0, 10**9), default=50, help="0 for all.  [default: 50]")
+@number_option(
+    "-n", "--limit", metavar="N", type=click.IntRange(0, 10**9), default=50, help="How many; 0 for all.  [default: 50]"
+)
 @json_option
 def runs(statuses: tuple[Status, ...], limit: int, as_json: bool) -> None:
     """List runs, newest first."""
@@ -55,7 +62,7 @@ def _cell(text: str, width: int) -> str:
 
 
 @click.command()
-@_run_id
+@run_argument
 @json_option
 def show(run_id: str, as_json: bool) -> None:
     """Show how a run stands, and what it has cost. ID may be the start of an id, or `last`."""
@@ -63,12 +70,12 @@ def show(run_id: str, as_json: bool) -> None:
 
 
 @click.command()
-@_run_id
+@run_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run stops.")
-@click.option("--stage", metavar="STAGE", help="Only the visits to this stage.")
+@click.option("--stage", metavar="STAGE", shell_complete=completion.stages, help="Only the visits to this stage.")
 @click.option("--json", "as_json", is_flag=True, help="Print one record a line, with its number as `seq`.")
 def logs(run_id: str, follow: bool, stage: str | None, as_json: bool) -> None:
-    """Print all that happened in a run: prompts, replies, tool calls and output."""
+    """Print a run's prompts, replies, tool calls and output."""
     if follow and stage is not None:
         raise click.UsageError("give --follow or --stage, not both")
     history, chronicler = Manager().history(run_id), Chronicler()
@@ -96,12 +103,12 @@ def logs(run_id: str, follow: bool, stage: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@_run_id
-@click.argument("stage", required=False)
-@click.option("--visit", metavar="N", type=click.IntRange(1), help="Which visit to STAGE.  [default: the last]")
+@run_argument
+@click.argument("stage", required=False, shell_complete=completion.stages)
+@number_option("--visit", metavar="N", type=click.IntRange(1), help="Which visit to STAGE.  [default: the last]")
 @click.option("--stat", is_flag=True, help="Only list the files, and how much each changed.")
 def diff(run_id: str, stage: str | None, visit: int | None, stat: bool) -> None:
-    """Print what a run, or one of its stages, changed, as a patch for `git apply`."""
+    """Print what a run, or one of its stages, changed. Piped, it is a patch for `git apply`."""
     if visit and stage is None:
         raise click.UsageError("--visit needs a STAGE")
     history = Manager().history(run_id)
@@ -118,10 +125,10 @@ def diff(run_id: str, stage: str | None, visit: int | None, stat: bool) -> None:
 
 
 @click.command()
-@_run_id
+@run_argument
 @click.argument("text")
 def steer(run_id: str, text: str) -> None:
-    """Give a message to a run's agent, after its current tool calls, or else to the next LLM stage."""
+    """Give a message to a run's agent. It comes after the current tool calls, or else in the next LLM stage."""
     manager = Manager()
     run = manager.home.find(run_id)
     if asyncio.run(manager.steer(run, text)):
@@ -131,7 +138,7 @@ def steer(run_id: str, text: str) -> None:
 
 
 @click.command()
-@_run_id
+@run_argument
 @json_option
 def cancel(run_id: str, as_json: bool) -> None:
     """End a run for good, and wait until it has stopped. Its changes to files stay."""
@@ -147,7 +154,7 @@ def _age(_: click.Context, __: click.Parameter, text: str | None) -> float | Non
 
 
 @click.command()
-@click.argument("names", metavar="[ID]...", nargs=-1)
+@click.argument("names", metavar="[ID]...", nargs=-1, shell_complete=completion.run_ids)
 @click.option("--older-than", "age", metavar="AGE", callback=_age, help="Runs that ended this long ago, such as 30d.")
 @click.option("--resumable", is_flag=True, help="With --older-than, also paused and interrupted runs.")
 def rm(names: tuple[str, ...], age: float | None, resumable: bool) -> None:

@@ -75,13 +75,17 @@ class Narrator:
                 if self.verbose and response.text.strip():
                     yield _block(response.text, margin), None
             case ToolStarted() if call := activity.calls.pop(entry.call_id, None):
-                subject = as_text(next(iter(call.arguments.values()), ""))
-                activity.doing = one_line(f"{call.name} {subject}")
+                activity.doing = _gist(call)
                 yield margin + activity.doing, "dim"
             case Compacted():
                 yield f"{margin}the conversation was compacted", "dim"
-            case ToolFinished(result) if self.verbose:
-                yield _block(result.content, margin + "  "), "dim"
+            case ToolFinished(result):
+                if refused := activity.calls.pop(result.tool_call_id, None):
+                    yield margin + _gist(refused), "dim"
+                if self.verbose:
+                    yield _block(result.content, margin + "  "), "dim"
+                elif result.is_error:
+                    yield f"{margin}  ! {result.name}: {_fault(result.content)}", "yellow"
             case UserInput() if self.verbose or entry.source != "task":
                 yield _block(entry.text, margin + "> "), "cyan"
             case _:
@@ -154,6 +158,16 @@ def _whole_entry(entry: Entry, margin: str) -> Iterator[Line]:
             yield _block(f"dismissed: {entry.reason}", margin), "dim"
         case _:
             pass
+
+
+def _gist(call: ToolCall) -> str:
+    return one_line(f"{call.name} {as_text(next(iter(call.arguments.values()), ''))}")
+
+
+def _fault(result: str) -> str:
+    """A command's result says how it ended in its last line, and any other at its start."""
+    last = result.rstrip().rpartition("\n")[2]
+    return one_line(last[1:-1] if last.startswith("[") and last.endswith("]") else result, 160)
 
 
 def _name(lane: str, stage: str) -> str:

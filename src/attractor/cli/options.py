@@ -1,13 +1,34 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from attractor.cli import completion
 from attractor.cli.output import json_option
 from attractor.journal.records import Remote
+
+if TYPE_CHECKING:
+    from click.types import OptionHelpExtra
+
+
+class _Number(click.Option):
+    """Its range is told to whoever leaves it, and kept out of the help."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.type.name = "whole number" if isinstance(self.type, click.IntRange) else "number"
+
+    def get_help_extra(self, ctx: click.Context) -> "OptionHelpExtra":
+        extra = super().get_help_extra(ctx)
+        extra.pop("range", None)
+        return extra
+
+
+number_option = partial(click.option, cls=_Number)
+run_argument = click.argument("run_id", metavar="ID", shell_complete=completion.run_ids)
 
 
 def pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -26,10 +47,10 @@ SETTINGS = (
         callback=pairs,
         help="Use NEW wherever the pipeline says OLD. OLD may be *.",
     ),
-    click.option(
+    number_option(
         "--max-budget-usd", metavar="X", type=click.FloatRange(0), help="Pause before spending more.  [default: 50]"
     ),
-    click.option(
+    number_option(
         "--max-steps", metavar="N", type=click.IntRange(1), help="Pause after this many stages.  [default: 1000]"
     ),
     click.option(

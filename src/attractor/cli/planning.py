@@ -56,13 +56,19 @@ def _run(workdir: Path, as_json: bool, verbose: bool, **options: Any) -> int:
 @click.option("--prd", is_flag=True, help="The requirements: what is wanted, and why.")
 @click.option("--spec", is_flag=True, help="The specification: how it will be built.")
 @click.option("--from-prompt", "idea", metavar="TEXT", help="Have a model write it, from this and the repository.")
-@click.option("-o", "--output", metavar="PATH", type=_FILE, help="[default: .attractor/prd.md or .attractor/spec.md]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="PATH",
+    type=_FILE,
+    help="Where to write it.  [default: .attractor/prd.md or .attractor/spec.md]",
+)
 @_force
 @_workdir
 def plan(
     prd: bool, spec: bool, idea: str | None, output: Path | None, force: bool, workdir: Path, **options: Any
 ) -> None:
-    """Write a PRD or a specification: an outline to fill in, or a model's draft."""
+    """Write a PRD or a specification. It is an outline to fill in, or with --from-prompt a model's draft."""
     if prd == spec:
         raise click.UsageError("give one of --prd and --spec")
     kind = "prd" if prd else "spec"
@@ -70,7 +76,7 @@ def plan(
     if idea is not None:
         sys.exit(_run(workdir, **options, **documents.drafting(kind, idea, path, workdir, force)))
     documents.write(path, documents.blank(kind))
-    say(f"Wrote {path}", err=options["as_json"])
+    say(f"Wrote {path}. Fill it in, or have a model draft it: --from-prompt TEXT --force", err=options["as_json"])
 
 
 @_with_run_options
@@ -79,17 +85,17 @@ def plan(
 @click.option("--dry-run", is_flag=True, help="Ask the model and show its tasks, but create nothing.")
 @_workdir
 def decompose(spec: Path, dry_run: bool, workdir: Path, **options: Any) -> None:
-    """Break a specification into an epic and tasks: in Beads if the project uses it, else in .attractor/tasks."""
+    """Break a specification into an epic and tasks. They go in Beads if it is used, else in .attractor/tasks."""
     sys.exit(_run(workdir, **options, **documents.decomposing(spec, workdir, dry_run)))
 
 
 @click.command()
 @click.argument("epic_id", metavar="EPIC_ID")
-@click.option("-o", "--output", metavar="PATH", type=_FILE, help="[default: pipelines/EPIC_ID.dot]")
+@click.option("-o", "--output", metavar="PATH", type=_FILE, help="Where to write it.  [default: pipelines/EPIC_ID.dot]")
 @click.option("--test-command", metavar="COMMAND", help="What each task must pass.  [default: detected]")
 @_force
 @_workdir
 def scaffold(epic_id: str, output: Path | None, test_command: str | None, force: bool, workdir: Path) -> None:
-    """Write the pipeline that implements, tests, reviews and closes an epic's tasks."""
+    """Write the pipeline for an epic. It implements, tests, reviews and closes each task."""
     path = asyncio.run(documents.scaffold(epic_id, workdir, output, test_command, force))
     say(f"Wrote {path}\nNext: {shlex.join(['attractor', 'run', str(path), '-w', str(workdir)])}")

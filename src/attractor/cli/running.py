@@ -7,16 +7,30 @@ from typing import Any
 
 import click
 
+from attractor.cli import completion
 from attractor.cli.foreground import attend
-from attractor.cli.options import CONFINING, FLEET, SETTINGS, SHOWING, STARTING, pairs, remote_from, with_options
-from attractor.cli.output import json_option, say
+from attractor.cli.options import (
+    CONFINING,
+    FLEET,
+    SETTINGS,
+    SHOWING,
+    STARTING,
+    number_option,
+    pairs,
+    remote_from,
+    run_argument,
+    with_options,
+)
+from attractor.cli.output import say
 from attractor.runs.creation import one_task
 
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--goal", metavar="TEXT", help="In place of the pipeline's goal.")
-@click.option("--var", "variables", metavar="K=V", multiple=True, callback=pairs, help="Set the value $K.")
+@click.option(
+    "--var", "variables", metavar="K=V", multiple=True, callback=pairs, help="Set the value $K. May be repeated."
+)
 @click.option("--dry-run", is_flag=True, help="Only show what would be run.")
 @click.option("--detach", is_flag=True, help="With --fleet: return as soon as the run is queued.")
 @with_options(*STARTING, *CONFINING, *SETTINGS, *FLEET, *SHOWING)
@@ -39,36 +53,47 @@ def run(file: str, dry_run: bool, detach: bool, as_json: bool, verbose: bool, **
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@run_argument
 @with_options(*SETTINGS, *SHOWING)
 def resume(run_id: str, as_json: bool, verbose: bool, **changes: Any) -> None:
-    """Carry on a run that paused or was interrupted. Nothing that had finished is done again."""
+    """Carry on a run that paused or was interrupted. Nothing that had finished is done again.
+
+    An option that you leave out stays as the run had it. Limits count from the start of the run.
+    """
     sys.exit(attend(lambda runner: runner.resume(run_id, **changes), as_json=as_json, verbose=verbose))
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
-@click.argument("text")
+@run_argument
+@click.argument("text", shell_complete=completion.choices)
 @click.option("--question", metavar="QID", help="Which question, if several are open.")
-@json_option
-def answer(run_id: str, text: str, question: str | None, as_json: bool) -> None:
+@with_options(*SHOWING)
+def answer(run_id: str, text: str, question: str | None, as_json: bool, verbose: bool) -> None:
     """Answer a run's question with a choice's key or label. Feedback goes after a colon: "Fix: add a test".
 
     If no process has the run, it is carried on here.
     """
-    sys.exit(attend(lambda runner: runner.answer(run_id, text, question), as_json=as_json, verbose=False))
+    sys.exit(attend(lambda runner: runner.answer(run_id, text, question), as_json=as_json, verbose=verbose))
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
-@click.option("--from", "stage", metavar="STAGE", required=True, help="Its last visit; STAGE#2 is its second.")
+@run_argument
+@click.option(
+    "--from",
+    "stage",
+    metavar="STAGE",
+    required=True,
+    shell_complete=completion.stages,
+    help="Its last visit; STAGE#2 is its second.",
+)
 @click.option("--pipeline", metavar="FILE", type=click.Path(), help="An edited pipeline to go on with.")
 @click.option("--run-id", "new_id", metavar="ID", help="Name the new run.")
 @with_options(*SETTINGS, *SHOWING)
 def fork(run_id: str, as_json: bool, verbose: bool, **options: Any) -> None:
-    """Start a new run from a stage of an old one, with the context and files of that moment.
+    """Start a new run from a stage of an old one.
 
-    It works in a worktree of its own, and pays nothing for the earlier stages.
+    It has the context and files of that moment, in a worktree of its own, and pays nothing for the earlier stages.
+    An option that you leave out stays as the old run had it.
     """
     sys.exit(attend(lambda runner: runner.fork(run_id, **options), as_json=as_json, verbose=verbose))
 
@@ -77,7 +102,7 @@ def fork(run_id: str, as_json: bool, verbose: bool, **options: Any) -> None:
 @click.argument("prompt")
 @click.option("--allowed-tools", metavar="RULES", default="", help="Such as Read,Grep,Bash(git:*).")
 @click.option("--mcp", "mcp_servers", metavar="NAMES", default="", help="MCP servers from your config file.")
-@click.option("--max-turns", metavar="N", type=click.IntRange(0), default=0, help="Fail after this many replies.")
+@number_option("--max-turns", metavar="N", type=click.IntRange(0), default=0, help="Fail after this many replies.")
 @with_options(*STARTING, *CONFINING, *SETTINGS, *SHOWING)
 def agent(prompt: str, as_json: bool, verbose: bool, **options: Any) -> None:
     """Give the coding agent one task, and print its answer. With - for PROMPT, the task is read from stdin.

@@ -10,19 +10,26 @@ from urllib.parse import quote
 
 import click
 
-from attractor.cli.options import CONFINING, FLEET, SETTINGS, remote_from, with_options
+from attractor.cli.options import CONFINING, FLEET, SETTINGS, number_option, remote_from, with_options
 from attractor.cli.output import say
 from attractor.fleet.queue import Fleet
 
 
 @click.command()
 @click.option("--host", metavar="H", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
+@number_option(
     "--port", metavar="N", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes a free one."
 )
-@click.option("--token", metavar="T", envvar="ATTRACTOR_TOKEN", help="Or ATTRACTOR_TOKEN.  [default: a new one]")
+@click.option(
+    "--token",
+    metavar="T",
+    envvar="ATTRACTOR_TOKEN",
+    help="What clients must send. Also read from ATTRACTOR_TOKEN.  [default: a new one]",
+)
 @click.option("--allow-host", "allowed_hosts", metavar="NAME", multiple=True, help="Another name that clients use.")
-@click.option("--allow-env", "allowed_env", metavar="NAME", multiple=True, help="Let confined commands ask for it.")
+@click.option(
+    "--allow-env", "allowed_env", metavar="NAME", multiple=True, help="A variable that confined commands may ask for."
+)
 @click.option(
     "-w",
     "--workdir",
@@ -31,7 +38,7 @@ from attractor.fleet.queue import Fleet
     type=click.Path(path_type=Path),
     help="Each run gets a worktree of it, or outside git a folder in it.  [default: here]",
 )
-@click.option(
+@number_option(
     "--max-concurrent",
     metavar="N",
     type=click.IntRange(1, 10_000),
@@ -39,7 +46,7 @@ from attractor.fleet.queue import Fleet
     show_default=True,
     help="Runs at work at once.",
 )
-@click.option(
+@number_option(
     "--max-queued",
     metavar="N",
     type=click.IntRange(1),
@@ -49,7 +56,7 @@ from attractor.fleet.queue import Fleet
 )
 @with_options(*SETTINGS, *CONFINING, *FLEET)
 def serve(token: str | None, **given: Any) -> None:
-    """Serve an HTTP API, and a web page on which to start, watch and steer runs.
+    """Serve a web page and an HTTP API, to start, watch and steer runs.
 
     Whoever has the token can run shell commands as you. The limits given here are the most that a request can ask for.
     """
@@ -78,7 +85,7 @@ def serve(token: str | None, **given: Any) -> None:
 
 
 @click.command()
-@click.option(
+@number_option(
     "--max-concurrent",
     metavar="N",
     type=click.IntRange(1, 1000),
@@ -86,7 +93,7 @@ def serve(token: str | None, **given: Any) -> None:
     show_default=True,
     help="Runs at work at once.",
 )
-@click.option(
+@number_option(
     "--drain-seconds",
     metavar="S",
     type=click.FloatRange(0, 86_400),
@@ -96,7 +103,7 @@ def serve(token: str | None, **given: Any) -> None:
 )
 @click.option("--on-stop", metavar="COMMAND", help="Run this when a run pauses or ends.")
 def worker(max_concurrent: int, drain_seconds: float, on_stop: str | None) -> None:
-    """Take a fleet's runs, until SIGTERM or Ctrl-C hands them on to other workers.
+    """Work on a fleet's runs. SIGTERM or Ctrl-C hands them on to other workers.
 
     It needs ATTRACTOR_DATABASE_URL, TEMPORAL_ADDRESS, keys for the models, and git access to the runs' repositories.
     """

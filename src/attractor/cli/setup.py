@@ -15,7 +15,7 @@ _MARKS = {"found": ("✓", "green"), "missing": ("-", None), "broken": ("✗", "
 @click.command()
 @json_option
 def models(as_json: bool) -> None:
-    """List the models that are known, and the providers that are configured."""
+    """List the known models and the configured providers."""
     import msgspec
 
     client = Client.from_env()
@@ -39,9 +39,9 @@ def models(as_json: bool) -> None:
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Show which providers, backends and tools there are, and what to do about the rest.
+    """Show what is set up, and how to set up the rest.
 
-    Exits 1 if something is broken, or nothing could do an LLM stage.
+    Exits with 1 if something is broken, or nothing could do an LLM stage.
     """
     import msgspec
 

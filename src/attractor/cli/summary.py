@@ -64,7 +64,7 @@ def describe_question(question: Question) -> str:
         lines.append(f"Files changed: {', '.join(files[:_MOST_LISTED])}" + ", ..." * (len(files) > _MOST_LISTED))
     lines += [f"This follows a failure: {question.failure}"] * bool(question.failure)
     lines += [f"{question.text}  ({question.id})", *(f"  [{option.key}] {option.label}" for option in question.options)]
-    lines += ["Type a key or a label. Feedback goes after a colon."] * bool(question.options)
+    lines += ["Answer with a key or a label. Feedback goes after a colon."] * bool(question.options)
     return "\n".join(lines)
 
 

@@ -6,19 +6,23 @@ from textwrap import indent
 
 import click
 
+from attractor.cli.options import number_option, run_argument
 from attractor.cli.output import count, json_option, one_line, say, say_json
 
 
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
 @click.option("--explore", is_flag=True, help="Search these pipelines' routes for faults. Needs no scenario.")
-@click.option("--bound", type=click.IntRange(1), metavar="N", help="About how many states to explore.")
-@click.option("--fail-under", type=click.FloatRange(0, 100), metavar="PERCENT", help="The least edge coverage.")
+@number_option("--bound", type=click.IntRange(1), metavar="N", help="About how many states to explore.")
+@number_option("--fail-under", type=click.FloatRange(0, 100), metavar="PERCENT", help="The least edge coverage.")
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML there.")
 def test(
     paths: tuple[str, ...], explore: bool, bound: int | None, fail_under: float | None, junit: Path | None
 ) -> None:
-    """Run the scenarios (NAME.test.toml) in these folders, or beside these pipelines. Exits with 1 if one fails."""
+    """Test pipelines against scenarios, with no model.
+
+    It runs each NAME.test.toml in these folders, or beside these pipelines, and exits with 1 if one fails.
+    """
     if explore and (not paths or junit or fail_under is not None):
         raise click.UsageError("--explore takes a pipeline, and neither --fail-under nor --junit")
     if bound and not explore:
@@ -66,15 +70,17 @@ def _explore(file: str, bound: int | None) -> bool:
 
 
 @click.command()
-@click.argument("run", metavar="ID")
-@click.option("--pipeline", type=click.Path(readable=False), help="An edited pipeline, in place of the run's own.")
+@run_argument
+@click.option(
+    "--pipeline", metavar="FILE", type=click.Path(readable=False), help="An edited pipeline, in place of the run's own."
+)
 @click.option("--save", type=click.Path(dir_okay=False), metavar="FILE", help="Write the run as a scenario.")
 @json_option
-def replay(run: str, pipeline: str | None, save: str | None, as_json: bool) -> None:
+def replay(run_id: str, pipeline: str | None, save: str | None, as_json: bool) -> None:
     """Walk a recorded run again, with no model and no command. Exits with 1 if it goes another way."""
     from attractor.testing import replaying
 
-    found = replaying.replay(run, pipeline)
+    found = replaying.replay(run_id, pipeline)
     if save:
         found.save(save)
         say(f"Saved. To run it: attractor test {save}", err=True)

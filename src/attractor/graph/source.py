@@ -107,12 +107,12 @@ class Findings:
         self.diagnostics[self.source.diagnostic(at, rule, severity, message, fix)] = None
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:
     """The known word that `word` most likely misspells."""
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
-    close = get_close_matches(word[:80].lower(), spellings, n=1, cutoff=0.75)
+    close = get_close_matches(word[:80].lower(), spellings, n=1, cutoff=cutoff)
     return spellings[close[0]] if close else None
 
 

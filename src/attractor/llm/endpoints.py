@@ -83,7 +83,8 @@ def how_to_configure(name: str) -> str:
     table = {key.lower(): value for key, value in read_user_config().providers.items()}.get(name, Endpoint())
     if variable := _completed(name, table).api_key_env:
         return f"set {variable}"
-    return f"add [providers.{name}], with its base_url and model, to {user_config_path()}"
+    advice = f"add [providers.{name}], with its base_url and model, to {user_config_path()}"
+    return f"check its spelling ({', '.join(HOSTED)}), or {advice}"
 
 
 def _completed(name: str, table: Endpoint) -> Endpoint:

@@ -72,7 +72,7 @@ class Backends(Struct):
             return self._check_program(stage, name)
         if name != "agent":
             known = ", ".join(["auto", "agent", *PACKAGES, *self.custom])
-            raise AttractorError(f"`{stage.id}` asks for the backend `{name}`; the backends are {known}")
+            raise AttractorError(f"`{stage.id}` would run on `{name}`, which is no backend; the backends are {known}")
         _check_tools(stage)
         try:
             self._check_models(stage)

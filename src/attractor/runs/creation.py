@@ -1,7 +1,8 @@
 """From a pipeline file and the caller's wishes to a run's first record."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -9,15 +10,24 @@ import msgspec
 from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
+from attractor.graph.dialects import value_name
 from attractor.graph.dot import quote
 from attractor.graph.load import Loader
 from attractor.graph.paths import child_paths
-from attractor.graph.pipeline import Pipeline
+from attractor.graph.pipeline import KINDS, Pipeline
+from attractor.graph.source import nearest
+from attractor.graph.variables import references
 from attractor.journal.records import RunCreated
 from attractor.runs import settings
 from attractor.runs.loading import Extensions
 from attractor.runs.settings import Options
 from attractor.runs.starters import read_pipeline
+
+
+class MissingInputs(AttractorError):
+    def __init__(self, names: str, how: str = "with --var NAME=VALUE") -> None:
+        super().__init__(f"the pipeline needs {names}; give each {how}")
+        self.names = names
 
 
 def create(
@@ -59,7 +69,30 @@ def create(
         created = msgspec.json.decode(msgspec.json.encode(created), type=RunCreated)
     except (TypeError, UnicodeError) as error:
         raise AttractorError(f"paths and values must be UTF-8 text, or else JSON data: {error}") from error
-    return created, loaded, [f"{d.file}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
+    unreal = f"{os.path.dirname(file)}/" if given_files else ""  # Given files are in no folder that their author knows.
+    doubts = [f"{d.file.removeprefix(unreal)}:{d.line}: {d.message}" for d in warnings if d.severity == "warning"]
+    return created, loaded, [*doubts, *unread_values(pipeline, variables).values()]
+
+
+def unread_values(pipeline: Pipeline, given: Iterable[str]) -> dict[str, str]:
+    """A warning for each given value that the pipeline never names.
+
+    A child or a custom stage may read any value, so beside one only a likely misspelling counts.
+    """
+    if not (names := [name for name in given if not value_name(name).startswith("graph.")]):
+        return {}
+    stages = pipeline.stages.values()
+    text = "\n".join([pipeline.source.text, *(f"{s.prompt} {s.system_prompt} {s.tool_command}" for s in stages)])
+    words = set(re.findall(r"\w+", text.replace("KILROY_INPUT_", "")))
+    words |= {word.lower() for word in words if word.isupper()}
+    read = {*pipeline.inputs, *(found["braced"] or found["bare"] for found in references(text))}
+    is_open = any(stage.kind == "child" or stage.kind not in KINDS for stage in stages)
+    unread = [name for name in names if name not in read and not words >= {*re.findall(r"\w+", value_name(name))}]
+    return {
+        name: f"the pipeline never reads the value `{name}`" + f"; did you mean `{meant}`?" * bool(meant)
+        for name in unread
+        if (meant := nearest(name, read)) or not is_open
+    }
 
 
 def one_task(task: str, attributes: Mapping[str, str]) -> dict[str, object]:
@@ -88,7 +121,7 @@ def _inputs(pipeline: Pipeline, goal: str | None, variables: Mapping[str, object
     try:
         return first_values(pipeline, {**variables, **({} if goal is None else {"goal": goal})})
     except ValueError as missing:
-        raise AttractorError(f"the pipeline needs {missing}; give each with --var NAME=VALUE") from missing
+        raise MissingInputs(str(missing)) from missing
 
 
 def _load_children(

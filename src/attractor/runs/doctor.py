@@ -28,6 +28,7 @@ _EXTRAS = {
     "mcp": ("mcp", "tool servers"),
     "ui": ("pygraphviz", "drawings"),
     "otel": ("opentelemetry", "traces"),
+    "fleet": ("temporalio", "--fleet and workers"),
 }
 
 
@@ -99,7 +100,7 @@ def _extras() -> Iterator[Finding]:
         if find_spec(module):
             yield Finding("Extras", extra, "found", purpose)
         else:
-            yield Finding("Extras", extra, "missing", f"install attractor[{extra}], for {purpose}")
+            yield Finding("Extras", extra, "missing", f"for {purpose}; in Attractor's clone, pip install '.[{extra}]'")
 
 
 def _home() -> Finding:

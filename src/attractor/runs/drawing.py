@@ -108,7 +108,8 @@ def _node(stage: Stage) -> str:
         fill, line = "#fee2e2", _RED
     label = _text(stage.title, 26) or " "
     if detail := _text(_detail(stage), 34):
-        label += f'<br/><font point-size="9" color="{_GREY}">{detail}</font>'
+        rows = f'<tr><td>{label}</td></tr><tr><td><font point-size="9" color="{_GREY}">{detail}</font></td></tr>'
+        label = f'<table border="0" cellpadding="0" cellspacing="3">{rows}</table>'
     name, kind = stage_element(stage.id), stage.kind if stage.kind in KINDS else "custom"
     style = "filled,rounded" if stage.kind == "llm" else "filled"
     width = 2.5 if stage.goal_gate else 1

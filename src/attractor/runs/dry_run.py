@@ -19,6 +19,7 @@ from attractor.graph.pipeline import Pipeline, Stage
 from attractor.graph.source import Diagnostic, PipelineError
 from attractor.graph.variables import Lookup, expand
 from attractor.runs import settings
+from attractor.runs.creation import unread_values
 from attractor.runs.forecast import Forecast, Hop
 from attractor.runs.loading import Extensions
 from attractor.runs.outline import Models, known_values
@@ -81,7 +82,7 @@ def dry_run(
     own = {name: options.pop(name, None) for call in (Runner, Runner.run) for name in signature(call).parameters}
     extensions: dict[str, Any] = {name: own[name] for name in Extensions.__struct_fields__ if own.get(name)}
     loader = Extensions(**extensions).loader(read_pipeline if files is None else from_copies(files))
-    pipeline, diagnostics = loader.load(str(file))
+    pipeline, diagnostics = loader.load(str(file), variables or ())
     if not Path(workdir).is_dir():
         raise AttractorError(f"the workdir {workdir} is not a folder; create it first")
     chosen = settings.for_new_run(pipeline, Path(workdir), settings.Options(**options))
@@ -101,7 +102,7 @@ def dry_run(
         stages=tour.stages,
         off_route=[name for name in pipeline.stages if name not in passed],
         missing_inputs=[name for name in pipeline.inputs if name not in values],
-        warnings=tour.warnings,
+        warnings=[*tour.warnings, *unread_values(pipeline, variables or ()).values()],
         context=values,
     )
 

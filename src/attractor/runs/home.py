@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from attractor.config import state_home
 from attractor.errors import AttractorError
+from attractor.graph.source import did_you_mean
 from attractor.journal.questions import Question
 from attractor.journal.records import RunCreated
 from attractor.journal.sqlite import SqliteStore
@@ -45,7 +46,7 @@ class Home:
             for name in ("runs", "locks"):
                 (self.path / name).mkdir(mode=0o700, exist_ok=True)
             # Closing any descriptor of an open database would drop this process's SQLite locks on it.
-            if not (self._database or (self.path / "runs.db").exists()):
+            if not self.has_store:
                 (self.path / "runs.db").touch(0o600)
         except OSError as error:
             raise AttractorError(f"cannot keep runs in {self.path}: {error.strerror}; set ATTRACTOR_HOME") from error
@@ -57,9 +58,14 @@ class Home:
             raise AttractorError("ATTRACTOR_DATABASE_URL is set; install Attractor with its `fleet` extra") from error
         return PostgresStore(self._database)
 
+    @property
+    def has_store(self) -> bool:
+        """Whether `store` would find one, and not make one."""
+        return bool(self._database) or (self.path / "runs.db").exists()
+
     def shared_store(self) -> "PostgresStore":
         if not self._database:
-            raise AttractorError("a fleet keeps its runs in PostgreSQL; set ATTRACTOR_DATABASE_URL")
+            raise AttractorError("a fleet needs the `fleet` extra, and PostgreSQL; set ATTRACTOR_DATABASE_URL")
         return cast("PostgresStore", self.store)
 
     def close(self) -> None:
@@ -84,7 +90,8 @@ class Home:
         if len(found) > 1:
             raise UnknownRun(f"several runs begin with {name}: {', '.join(run.id for run in found)}")
         if not found:
-            raise UnknownRun(f"there is no run {name} in {self.store.name if self._database else self.path}")
+            advice = did_you_mean(name, (run.id for run in self.store.listings(limit=50)), "see `attractor runs`")
+            raise UnknownRun(f"there is no run {name} in {self.store.name if self._database else self.path}; {advice}")
         return found[0].id
 
     def created(self, run: str) -> RunCreated:

@@ -14,13 +14,14 @@ from attractor.engine.sources import from_copies
 from attractor.engine.values import first_values
 from attractor.errors import AttractorError
 from attractor.graph.pipeline import Pipeline
-from attractor.graph.source import Diagnostic
+from attractor.graph.source import Diagnostic, PipelineError
 from attractor.journal.inbox import Answer
 from attractor.journal.records import Asked, Remote, RunCreated, Settings
 from attractor.journal.state import RunState
 from attractor.journal.store import Listing
 from attractor.journal.writer import catch_up
 from attractor.runs import settings
+from attractor.runs.creation import MissingInputs
 from attractor.runs.drawing import draw_async
 from attractor.runs.home import UnknownRun
 from attractor.runs.loading import Extensions
@@ -120,7 +121,11 @@ class Service:
 
     async def load(self, draft: Submission | Validation) -> tuple[Pipeline, list[Diagnostic]]:
         loader = self.runner.extensions.loader(from_copies(_files(draft)))
-        return await asyncio.to_thread(loader.load, MAIN, draft.context or ())
+        try:
+            pipeline, warnings = await asyncio.to_thread(loader.load, MAIN, draft.context or ())
+        except PipelineError as error:
+            raise PipelineError(_as_submitted(error.diagnostics)) from error
+        return pipeline, _as_submitted(warnings)
 
     async def submit(self, submission: Submission, key: str | None) -> tuple[str, bool]:
         """The run's id, and whether it is new. A key names the run, so it holds over a restart and between servers."""
@@ -154,6 +159,8 @@ class Service:
                 remote=self._remote and replace(self._remote, ref=submission.ref or self._remote.ref),
                 **options,
             )
+        except MissingInputs as missing:
+            raise MissingInputs(missing.names, "in `context`") from missing
         finally:
             self._starting.remove(run)
             if not (self._in_git or self.home.store.has(run)):
@@ -201,6 +208,11 @@ def _repeats(created: RunCreated, submission: Submission, pipeline: Pipeline, ch
         created.inputs,
         created.settings,
     )
+
+
+def _as_submitted(found: list[Diagnostic]) -> list[Diagnostic]:
+    """With the names that the client gave its files."""
+    return [replace(d, file=d.file.removeprefix(f"{ROOT}/"), message=d.message.replace(f"{ROOT}/", "")) for d in found]
 
 
 def _files(draft: Submission | Validation) -> Mapping[str, str]:

@@ -19,6 +19,7 @@ from attractor.journal.lanes import Lane
 from attractor.journal.records import Forked, Outcome
 from attractor.journal.state import RunState
 from attractor.llm.scripted import Script, Visit
+from attractor.runs.creation import unread_values
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions
 from attractor.testing.rehearsal import Rehearsal
@@ -93,12 +94,13 @@ def _scenario(trace: Trace) -> Scenario:
     mirrored = {f"graph.{name}": text for name, (text, _) in written.items()}
     # What the pipeline itself supplied is left for it to supply, so that an edit to that counts.
     own = {"graph.goal": ""} | mirrored | trace.load(created.file).inputs
+    unread = unread_values(trace.load(created.file), created.inputs)
     end = state.main.end
     return Scenario(
         stage=dict(script),
         name=f"run {created.id}",
         pipeline=created.file,
-        vars={name: value for name, value in created.inputs.items() if own.get(name) != value},
+        vars={name: value for name, value in created.inputs.items() if own.get(name) != value and name not in unread},
         max_steps=state.settings.max_steps if end else max(state.steps, 1),
         expect=Expect(end.status if end else "paused", trace.path()),
     )

@@ -13,6 +13,7 @@ from attractor.engine.values import lookup_for
 from attractor.errors import AttractorError
 from attractor.graph.pipeline import Edge, Pipeline
 from attractor.llm.scripted import Script
+from attractor.runs.creation import unread_values
 from attractor.runs.loading import Extensions
 from attractor.testing.rehearsal import Rehearsal
 from attractor.testing.scenarios import Scenario, find_scenarios, load_scenarios
@@ -113,7 +114,8 @@ async def _run(scenario: Scenario, base: Script, file: str, extensions: Extensio
     except (AttractorError, OSError) as error:
         return Result(name=scenario.name, file=file, failures=[str(error)])
     trace, named = played.trace, [*scenario.stage, *scenario.expect.visits, *scenario.expect.prompt]
-    mistakes = [*played.unknown(named), *_idle_keys(played), *played.problems]
+    unread = unread_values(played.sources.load(trace.state.created.file), scenario.vars)
+    mistakes = [*played.unknown(named), *unread.values(), *_idle_keys(played), *played.problems]
     failures = mistakes or [*_unmet(played), *_unused(played)]
     path = " -> ".join(trace.path())
     return Result(

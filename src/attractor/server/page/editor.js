@@ -53,8 +53,7 @@ export async function editorView(run, signal) {
     return field(name, h("input", { "data-name": name, required, placeholder, value: typed.get(name), oninput }));
   }
 
-  function diagnostic({ file, line, column, severity, message, fix }) {
-    const name = file.replace("/submitted/", "");
+  function diagnostic({ file: name, line, column, severity, message, fix }) {
     const before = text.value.split("\n", line - 1).reduce((length, each) => length + each.length + 1, 0);
     const place =
       name in files ? h("code", `${name}:${line}`) : button(`line ${line}`, () => select(before + column - 1), "link");
