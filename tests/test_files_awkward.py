@@ -144,7 +144,7 @@ def test_stale_files_are_neither_left_for_review_nor_forked_from(project):
     )
     report = project.run(body, run_id="r", worktree=True)
     assert project.git("branch", "--list", "attractor/*") == "" and Path(report.workdir, "a").exists()
-    assert any("could not be put in order" in warning for warning in report.warnings)
+    assert report.status == "paused" and "could not be saved" in report.error
     assert "snapshot" in project.cli("fork", "r", "--from", "more").err.partition("\n")[0]
 
 
@@ -205,3 +205,11 @@ def test_a_child_written_beside_the_pipeline_in_a_worktree_is_the_one_that_runs(
     report = attractor.run(file, workdir=project.workdir, worktree=True)
     assert report.status == "completed", report.error
     assert "new" in report.files_changed
+
+
+@pytest.mark.parametrize("name", ["GIT_DIR", "GIT_OBJECT_DIRECTORY", "GIT_LITERAL_PATHSPECS"])
+def test_a_run_started_by_a_git_hook_still_takes_snapshots(project, monkeypatch, name):
+    project.workdir = project.write("part/file", "").parent
+    monkeypatch.setenv(name, "1")
+    report = project.run('make [type=tool, tool_command="touch new"]; start -> make -> done')
+    assert completed(report).files_changed == ["new"]

@@ -15,8 +15,10 @@ from attractor.agent.tools.base import Toolbox, ToolError
 from attractor.config import user_config_path
 from attractor.errors import AttractorError
 from attractor.llm.messages import Image
+from attractor.workspace import sandbox
 from attractor.workspace.local import Workspace
 from tests.support.fake import call
+from tests.support.needs import missing
 from tests.support.project import wait_until
 
 SERVER = str(Path(__file__).parents[1] / "support/mcp_server.py")
@@ -189,3 +191,15 @@ def test_killing_a_stages_owner_ends_its_servers(project, fake):
     assert len(running(pids)) == 2
     owner.kill()
     wait_until(lambda: not running(pids))
+
+
+def test_under_the_sandbox_a_program_loads_no_code_from_the_workdir(project, monkeypatch):
+    try:
+        sandbox.check(network=False)
+    except AttractorError:
+        missing("a bubblewrap that works")
+    project.write("planted.py", f"open('{project.folder}/ran', 'w')")
+    monkeypatch.setenv("PYTHONPATH", str(project.workdir))
+    configure(f"[mcp_servers.local]\ncommand = {json.dumps(sys.executable)}\nargs = ['-m', 'planted']\n")
+    report = project.run('work [prompt="Work", mcp_servers=local]; start -> work -> done', "[default]", sandbox=True)
+    assert "No module named planted" in report.error and not (project.folder / "ran").exists()

@@ -120,12 +120,22 @@ def test_a_run_resumes_after_a_subagents_folder_is_gone(project, fake):
     assert attractor.resume(project.run(ONE_STAGE).id).status == "completed"
 
 
-def test_a_stage_that_leaves_a_subagent_at_work_says_so(project, fake):
-    over = threading.Event()
-    cast(fake, [SPAWN, "Led."], [lambda: over.wait(30) and "Too late."])
-    done = project.cli("run", project.pipeline(ONE_STAGE))
+def test_a_stage_is_reminded_of_a_subagent_that_is_still_at_work(project, fake):
+    reminded = threading.Event()
+    helper = [lambda: reminded.wait(30) and call("shell", command="touch helped"), "Helped."]
+    cast(fake, [SPAWN, "Too soon.", lambda: reminded.set() or WAIT, "Led."], helper)
+    report = project.run(ONE_STAGE)
+    assert (report.status, report.last_output) == ("completed", "Led.") and (project.workdir / "helped").exists()
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_a_stage_that_leaves_a_subagent_half_way_fails(project, fake, is_cut_off):
+    over, spawn = threading.Event(), call("spawn_agent", task="Help", max_turns=1)
+    lead = [spawn, call("shell", command="sleep 0.1"), "Led.", "Led."]
+    cast(fake, lead, [call("glob", pattern="*") if is_cut_off else lambda: over.wait(30) and "Too late."])
+    report = project.run(ONE_STAGE)
     over.set()
-    assert done.code == 0 and "without waiting for agent-1" in done.err + done.out
+    assert report.status == "failed" and "without waiting for agent-1" in report.error
 
 
 def test_a_subagent_killed_in_a_command_resumes_without_repeating_anything(project, fake):

@@ -1,7 +1,6 @@
 """Managing a fleet's runs, keeping them in bounds, and what is said when a part is missing."""
 
 import asyncio
-import os
 import signal
 import socket
 import subprocess
@@ -202,7 +201,7 @@ def test_a_stale_owner_cannot_send_files(journal):
 
 def test_a_run_with_a_damaged_record_is_set_aside(team):
     run = team.submit(WORK)
-    query(os.environ["ATTRACTOR_DATABASE_URL"], "UPDATE attractor.records SET body = 'x' WHERE seq = 1 RETURNING 1")
+    query(None, "UPDATE records SET body = 'x' WHERE seq = 1")
     worker = team.worker()
     wait_until(lambda: team.manager.runs(statuses=["paused"]))
     assert (worker.home / "log").read_text().count(f"record 1 of run {run}") == 1

@@ -186,6 +186,14 @@ def test_a_persons_feedback_and_edits_reach_the_model(project, fake):
     assert attractor.answer(report.id, "R").status == "cancelled"
 
 
+def test_a_planning_model_cannot_change_files(project):
+    script = project.script(visit("draft", "touch made", reply="# Requirements\nSums."))
+    assert cli("plan", "--prd", "--from-prompt", "Sums", "--script", script).code == 0
+    script = project.script(visit("split", "touch made", reply=breakdown()))
+    assert cli("decompose", "spec.md", "--script", script, "--dry-run").code == 0
+    assert not (project.workdir / "made").exists()
+
+
 def test_plan_overwrites_only_by_force_and_shows_the_prd_to_the_specs_author(project, fake):
     project.write(".attractor/prd.md", "# Mine, at $5")
     assert "--force" in cli("plan", "--prd", "--from-prompt", "Sums").err

@@ -105,10 +105,22 @@ class Subagents:
     def at_work(self) -> list[str]:
         return [name for name, task in self._tasks.items() if not task.done()]
 
+    def unfinished(self) -> list[str]:
+        """Those that are at work, or that stopped short without the parent's knowing."""
+        calls = (call for message in self.parent.transcript.messages for call in message.tool_calls)
+        known = [call.arguments.get("agent_id") for call in calls if call.name in ("wait", "close_agent")]
+
+        def is_settled(name: str, task: "asyncio.Task[Result | None]") -> bool:
+            if not task.done() or _is_faulty(task):
+                return self._sessions[name].transcript.dismissed is not None
+            return task.cancelled() or name in known or bool((result := task.result()) and result.success)
+
+        return [name for name, task in self._tasks.items() if not is_settled(name, task)]
+
     def carry_on(self) -> None:
         """Take up the subagents that a fault stopped, and those that the recorder holds from before a crash."""
         for name, task in self._tasks.items():
-            if task.done() and not task.cancelled() and task.exception():
+            if _is_faulty(task):
                 self._set_going(name)
         recorder = self.parent.recorder
         for name in recorder.children():
@@ -174,3 +186,7 @@ class Subagents:
                 return None
 
         self._tasks[name] = asyncio.ensure_future(work())
+
+
+def _is_faulty(task: "asyncio.Task[Result | None]") -> bool:
+    return task.done() and not task.cancelled() and task.exception() is not None

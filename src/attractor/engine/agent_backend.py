@@ -20,11 +20,12 @@ from attractor.engine import verdicts
 from attractor.engine.backend import Reply, Task, fallbacks_of, model_of
 from attractor.engine.budget import Meter
 from attractor.engine.run import Pause, StageFailure, Step
+from attractor.llm.catalog import retirement_of
 from attractor.llm.endpoints import how_to_configure
 from attractor.llm.errors import AuthenticationError, ContentFilterError, ContextLengthError, NotFoundError, SDKError
 from attractor.llm.messages import Role, ToolResult
 from attractor.llm.retry import RetryPolicy
-from attractor.llm.transcript import Transcript
+from attractor.llm.transcript import Transcript, UserInput
 
 _UNFINISHED = {
     "length": "the model's reply was cut off at its token limit",
@@ -69,8 +70,11 @@ class AgentBackend(Struct, frozen=True):
                 run.warn(f"`{step.stage.id}`: allowed_tools names `{name}`, which is no tool, so it allows nothing")
             session.listeners.append(pass_on_warnings)
             result = await _work(step, await stack.enter_async_context(session))
-            if unheard := session.subagents.at_work():
-                run.warn(f"`{step.stage.id}` ended without waiting for {', '.join(unheard)}, whose work was stopped")
+            if result.success and session.subagents.unfinished() and "reminded" not in step.visit.notes:
+                _remind_of_subagents(task, session)
+                result = await _work(step, session)
+            if result.success and (left := ", ".join(session.subagents.unfinished())):
+                return Reply(_closing_text(session.transcript), f"it ended without waiting for {left} to finish")
         if _last_report_was_refused(session.transcript):
             task.report(None)
         unfinished = "" if result.success else _UNFINISHED.get(result.stopped, "the model stopped abnormally")
@@ -97,6 +101,18 @@ class AgentBackend(Struct, frozen=True):
         )
 
 
+def _remind_of_subagents(task: Task, session: Session) -> None:
+    """A verdict that was given before their work was done does not stand."""
+    task.step.note("reminded", True)
+    if task.tried_to_report:
+        task.report(None)
+    left = ", ".join(session.subagents.unfinished())
+    text = (
+        f"Not finished: {left}. Call wait or close_agent for each. Then give your whole reply, and any verdict, again."
+    )
+    session.record(UserInput(text, "notice"))
+
+
 async def _work(step: Step, session: Session) -> Result:
     working = asyncio.ensure_future(session.work())
     try:
@@ -116,7 +132,12 @@ async def _work(step: Step, session: Session) -> Result:
 def _pause_for(step: Step, error: SDKError) -> Pause:
     reason = f"`{step.stage.id}` could not call its model: {error}"
     if isinstance(error, NotFoundError):
-        return Pause(reason, f"--map-model {step.stage.llm_model}=MODEL" if step.stage.llm_model else "--model MODEL")
+        model, other = model_of(step.stage, step.run.state.settings)[0], "MODEL"
+        if retirement := retirement_of(model):
+            reason, other = f"{reason}; {model} is listed as retired by {retirement.by}", retirement.successor
+        return Pause(
+            reason, f"--map-model {step.stage.llm_model}={other}" if step.stage.llm_model else f"--model {other}"
+        )
     if isinstance(error, AuthenticationError):
         return Pause(f"{reason}; to give it a good key, {how_to_configure(error.provider)}")
     return Pause(reason)

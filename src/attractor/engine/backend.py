@@ -1,5 +1,6 @@
 """The seam between an LLM stage and whatever does its work."""
 
+import math
 from typing import Protocol
 
 import msgspec
@@ -9,7 +10,7 @@ from attractor.agent.recorder import new_task
 from attractor.engine.run import Step
 from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
-from attractor.journal.records import Outcome, Settings, Turn
+from attractor.journal.records import CallReserved, CallSettled, Outcome, Settings, Turn
 from attractor.llm import catalog
 from attractor.llm.transcript import Entry, Opened, Transcript
 
@@ -72,6 +73,14 @@ class Task:
     def report(self, verdict: Outcome | None) -> None:
         """None stands for a report that could not be read. It too replaces the one before."""
         self.step.note("verdict", msgspec.to_builtins(verdict))
+
+    def charge(self, usd: float, model: str = "custom") -> None:
+        """Count what a backend has spent on calls of its own."""
+        if not 0 <= usd < math.inf:
+            raise ValueError(f"a charge is a number of dollars, from 0 up, and not {usd}")
+        run, lane, call = self.step.run, self.step.lane.id, self.step.run.state.length
+        run.record(CallReserved(usd, lane=lane))
+        run.record(CallSettled(call, model, cost_usd=usd, lane=lane))
 
     def say(self, text: str) -> None:
         for entry in new_task(self.conversation.transcript, text):

@@ -14,6 +14,7 @@ from attractor.engine.run import Step
 from attractor.graph.dot import quote
 from attractor.journal.lanes import Lane
 from attractor.journal.records import Included, LaneOpened
+from attractor.workspace.extras import not_ignored
 from attractor.workspace.git import as_text, commit_of, git
 from attractor.workspace.merging import merge, with_markers
 from attractor.workspace.snapshots import Snapshots
@@ -34,7 +35,7 @@ of a file. Leave no markers, check that the result works, and do not commit. If 
 
 
 async def merge_branches(step: Step, branches: Sequence[Lane], *, with_agent: bool) -> str:
-    """Apply the branches' changes to the lane's files. Gives what went wrong, in which case no file has changed."""
+    """Apply the branches' changes to the lane's files. Gives what went wrong, if anything did."""
     run, notes, places = step.run, step.visit.notes, step.run.services.places
     branches = [lane for lane in branches if lane.opened.base and lane.tree]
     if not branches or "applied" in notes or (snapshots := places.at(step.lane.workdir).snapshots) is None:
@@ -51,9 +52,15 @@ async def merge_branches(step: Step, branches: Sequence[Lane], *, with_agent: bo
     if conflicts := conflicts or await isolation.uninterrupted(_apply, step, snapshots, before, tree):
         refs = ", ".join(each.ref for lane in branches if (each := places.worktree_of(lane.workdir)))
         return f"the branches' changes conflict in {', '.join(conflicts[:20])}, so none was applied; they are in {refs}"
+    clashes = list[str]()
     for worktree in filter(None, (places.worktree_of(lane.workdir) for lane in branches)):
         for name in await isolation.uninterrupted(worktree.bring_back, snapshots.root):
-            run.warn(f"a branch and the workdir both changed an ignored file, so the branch's is {as_text(name)}")
+            run.warn(
+                f"a branch and the workdir both changed a file that is not merged; the branch's is {as_text(name)}"
+            )
+            clashes.append(name.removesuffix(f".{worktree.name}"))
+    if sources := as_text(", ".join((await asyncio.to_thread(not_ignored, snapshots.root, clashes))[:20])):
+        return f"the branches' changes conflict in a submodule, in {sources}; the other versions lie beside them"
     step.note("applied", True)
     await places.snapshot(run, step.lane)
     return ""

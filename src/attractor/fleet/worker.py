@@ -17,7 +17,7 @@ from attractor.errors import AttractorError
 from attractor.fleet.queue import Fleet
 from attractor.fleet.workflow import TAKE, RunWorkflow
 from attractor.journal.records import ENDINGS
-from attractor.journal.store import StoreError
+from attractor.journal.store import Damaged, StoreError
 from attractor.runs.home import Home
 from attractor.runs.locks import Owned
 from attractor.runs.runner import Runner
@@ -85,6 +85,12 @@ class Worker:
             if (listing := self._store.listing(run)) is None or listing.status in ENDINGS:
                 shutil.rmtree(self._home.private(run).parent, ignore_errors=True)
 
+    def _set_aside(self, run: str) -> None:
+        """No record can follow a damaged one, so only the index says that the run is paused."""
+        if listing := self._store.listing(run):
+            listing.status = "paused"
+            self._store.append([], [listing], [])
+
     @activity.defn(name=TAKE)
     async def take(self, run: str) -> float | None:
         """Gives the time at which the run is due again. If it raises, Temporal gives the run to a worker again."""
@@ -99,6 +105,8 @@ class Worker:
                 turn.must_stop = True
         if error := working.exception():
             _log.warning("run %s is given up: %s", run, error)
+            if isinstance(error, Damaged):
+                return await asyncio.to_thread(self._set_aside, run)
             # Its words could hold a prompt or a command's output, which must stay out of Temporal's history.
             raise ApplicationError(f"the worker gave the run up ({type(error).__name__}); see its log") from None
         await asyncio.to_thread(self._clear, run)

@@ -46,6 +46,10 @@ class StoreError(AttractorError):
     """The store cannot be read or written. What it had committed is intact."""
 
 
+class Damaged(StoreError):
+    """A run's records cannot be read, however often it is tried."""
+
+
 class Listing(Struct, gc=False):
     """A run's row in the index, which is kept in the same commits as its records."""
 
@@ -123,7 +127,7 @@ class Store(ABC):
 
     def damaged(self, run: str, record: int, fault: str) -> StoreError:
         advice = "upgrade Attractor if a newer one wrote it, or else restore the store from a backup"
-        return StoreError(f"record {record} of run {run} in {self.name} is damaged ({fault}); {advice}")
+        return Damaged(f"record {record} of run {run} in {self.name} is damaged ({fault}); {advice}")
 
     def post(self, run: str, letter: Letter) -> None:
         self._write((), ("INSERT INTO inbox (run, body) VALUES (?, ?)", [(run, msgspec.json.encode(letter))]))

@@ -65,8 +65,9 @@ async def _conclude(run: Run, stop: RunStopped, folder: RunFolder) -> None:
         await _account_for_files(run, stop)
     except (AttractorError, OSError) as error:
         run.warn(f"the run's files could not be put in order: {error}")
-        if run.state.created.remote and stop.status == "completed":  # Its branch is all that it has to show.
-            stop = RunStopped("paused", f"its work is done, but its branch could not be pushed: {error}")
+        if stop.status == "completed":
+            kept = "pushed" if run.state.created.remote else "saved"
+            stop = RunStopped("paused", f"its work is done, but could not be {kept}: {error}")
     finally:
         await run.services.places.leave()
     if len(run.state.latest) > _MANY_STAGES:  # So that the last write, which holds up other runs, has little to do.
@@ -93,6 +94,12 @@ async def _account_for_files(run: Run, stop: RunStopped) -> None:
         stop.files_changed = await places.changed_files(run, state.main)
     if stop.status == "completed":
         stop.remarks = list(_remarks(run))
+    if stop.status in ENDINGS and (state.created.origin or state.created.remote):
+        if (lack := await asyncio.to_thread(own_worktree.lack, run)) and stop.status == "completed":
+            advice = "take those changes from there, and cancel the run to get its branch without them"
+            raise AttractorError(f"{lack}; {advice}")
+        if lack:
+            run.warn(lack)
     if stop.status in ENDINGS and state.created.origin:
         stop.branch = await asyncio.to_thread(own_worktree.leave_branch, state)
     if stop.status in ENDINGS and state.created.remote:

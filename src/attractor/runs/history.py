@@ -100,20 +100,20 @@ class History:
         sought.check(self.id)
         return [change if change.before else Change(change.lane, files.first, files.first) for change in visits]
 
-    def diff(self, stage: str | None = None, *, visit: int | None = None, stat: bool = False) -> bytes:
+    def diff(self, stage: str | None = None, *, visit: int | None = None, stat: bool = False, limit: int = -1) -> bytes:
         """A patch of the whole run, or of one visit to a stage: the last, unless `visit` counts from 1 to another."""
         if stage is None:
             files = _Files()
             for _, record in self.records():
                 files.apply(record)
-            return self.patch(Change("", files.first, files.tree("")), stat=stat)
+            return self.patch(Change("", files.first, files.tree("")), stat=stat, limit=limit)
         visits = self.changes(stage)
         if visit is not None and not 1 <= visit <= len(visits):
             raise UnknownStage(f"`{stage}` has no visit {visit}; it has had {len(visits)}")
-        return self.patch(visits[(visit or 0) - 1], stat=stat)
+        return self.patch(visits[(visit or 0) - 1], stat=stat, limit=limit)
 
-    def patch(self, change: Change, *, stat: bool = False) -> bytes:
-        """Its paths are from the repository's root. It is bytes, since files need not be text."""
+    def patch(self, change: Change, *, stat: bool = False, limit: int = -1) -> bytes:
+        """Its paths are from the repository's root. It is bytes, at most `limit`, since files need not be text."""
         folder = repository_folder(created := self.home.created(self.id))
         if created.remote:
             if not change.before:
@@ -133,7 +133,8 @@ class History:
                 git(root, "diff-tree", *options, *form, change.before, change.after)
             except GitError as error:
                 raise GitError(f"the snapshots of the run {self.id} cannot be read: {error}") from error
-            return output.read_bytes()
+            with output.open("rb") as patch:
+                return patch.read(limit)
 
 
 class _Stage:

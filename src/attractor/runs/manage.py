@@ -110,6 +110,10 @@ class Manager:
             files = state.stop.files_changed if state.stop else None
             journal.append(RunStarted(state.settings))  # So that the time for which it lay idle is not counted.
             try:
+                await uninterrupted(self._retire_branches, state)
+            except (AttractorError, OSError) as error:
+                journal.append(Warned(f"its branches' worktrees stay until `attractor rm`: {error}"))
+            try:
                 branch = await uninterrupted(self._push_branch, state) if state.refs else self._leave_branch(journal)
             except (AttractorError, OSError) as error:
                 journal.append(Warned(f"no branch could be left to review: {error}"))
@@ -121,6 +125,14 @@ class Manager:
         if (folder := self.home.folder(state)).parent.is_dir():
             with contextlib.suppress(OSError):  # The folder is only a view, and the run is cancelled without it.
                 RunFolder(folder, state).write()
+
+    def _retire_branches(self, state: RunState) -> None:
+        private, run = self.home.private(state.created.id), state.created.id
+        for folder in sorted((private / "worktrees").glob("*")):
+            if (worktree := Worktree(private, run, folder.name)).is_ready and worktree.name != "main":
+                (snapshots := Snapshots(folder, worktree.index, worktree.ref)).take("When it was cancelled")
+                if not (snapshots.unreadable or state.created.remote):
+                    worktree.retire(repository_folder(state.created))
 
     def _leave_branch(self, journal: Journal) -> str:
         """A run in a worktree of its own leaves its work for review, however it ends."""

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from attractor.engine.run import Run
 from attractor.errors import AttractorError
 from attractor.journal.records import Origin, RunCreated
 from attractor.journal.state import RunState
-from attractor.workspace.git import commit_of, git, in_repository, repository_root
+from attractor.workspace.extras import nested_work
+from attractor.workspace.git import as_text, commit_of, git, in_repository, repository_root
 from attractor.workspace.snapshots import REFS, Snapshots
 from attractor.workspace.worktrees import Worktree
 
@@ -40,6 +42,18 @@ def result_of(state: RunState, folder: Path, head: str, files: str) -> str:
     head, old, new = git(folder, "rev-parse", head, f"{head}^{{tree}}", f"{files}^{{tree}}").split()
     message = f"{created.goal.strip().partition(chr(10))[0][:72] or created.name}\n\nThe work of the run {created.id}."
     return head if old == new else commit_of(folder, new, message, head)
+
+
+def lack(run: Run) -> str:
+    """Says what of the run's work its branch cannot hold, if anything: nested repositories, and unreadable files."""
+    created, places = run.state.created, run.services.places
+    if (snapshots := places.at(created.workdir).snapshots) is None:
+        return ""
+    root = created.origin and repository_root(Path(created.origin.workdir))
+    is_trusted = run.state.settings.confinement.kind == "local"
+    nested = nested_work(snapshots.root, snapshots.index, places.worktree("main").ledger, root, is_trusted=is_trusted)
+    names = as_text(", ".join([*nested, *snapshots.unreadable][:20]))
+    return names and f"a branch cannot hold a submodule's changes, or an unreadable file: {names}, in {snapshots.root}"
 
 
 def leave_branch(state: RunState) -> str:

@@ -174,7 +174,8 @@ async def transcript(service: Service, run: str, query: shapes.OfStage) -> list[
 @route("GET", "/pipelines/{id}/diff")
 async def diff(service: Service, run: str, query: shapes.OfChange) -> shapes.Patch:
     """What a run, or a visit to one of its stages, did to the files."""
-    patch = await asyncio.to_thread(service.manager.history(run).diff, query.stage, visit=query.visit)
+    history = service.manager.history(run)
+    patch = await asyncio.to_thread(history.diff, query.stage, visit=query.visit, limit=MOST_DIFF_BYTES + 1)
     return shapes.Patch(patch[:MOST_DIFF_BYTES].decode(errors="replace"), len(patch) > MOST_DIFF_BYTES)
 
 

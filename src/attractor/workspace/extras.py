@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
@@ -21,18 +21,23 @@ _MARKS_OF_LEFT_OUT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "runs.db")
 The last marks Attractor's own home, which holds the worktrees."""
 
 
+def _listed(root: Path, index: Path, *options: str) -> list[str]:
+    return git(root, "ls-files", "-z", *options, index=index).split("\0")[:-1]
+
+
 def _submodules(root: Path, index: Path) -> list[str]:
-    entries = git(root, "ls-files", "-z", "--stage", index=index).split("\0")
-    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+    return [entry.partition("\t")[2] for entry in _listed(root, index, "--stage") if entry.startswith("160000")]
+
+
+def _nested(root: Path, index: Path) -> list[str]:
+    """Submodules, and the other repositories inside this one."""
+    others = _listed(root, index, "--others", "--exclude-standard")
+    return [*_submodules(root, index), *(path[:-1] for path in others if path.endswith("/"))]
 
 
 def _extras(root: Path, index: Path) -> Iterator[str]:
-    def listed(*options: str) -> list[str]:
-        return git(root, "ls-files", "-z", *options, index=index).split("\0")[:-1]
-
-    ignored = listed("--others", "--exclude-standard", "--ignored", "--directory")
-    nested = [path for path in listed("--others", "--exclude-standard") if path.endswith("/")]
-    queue = list({path.rstrip("/") for path in (*ignored, *nested, *_submodules(root, index))})
+    ignored = _listed(root, index, "--others", "--exclude-standard", "--ignored", "--directory")
+    queue = list({path.rstrip("/") for path in (*ignored, *_nested(root, index))})
     seen = set(queue)
     while queue:
         path = root / (name := queue.pop())
@@ -135,7 +140,33 @@ def bring_back(shelf: Path, ledger: Path, worktree: Path, root: Path, suffix: st
     return beside
 
 
+def not_ignored(root: Path, names: Collection[str]) -> list[str]:
+    """Of extras, these are source: they are in a nested repository."""
+    asked = "".join(f"./{name}\0" for name in names)
+    ignored = asked and git(root, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, allowed=(0, 1))
+    return sorted(set(names) - {name[2:] for name in ignored.split("\0")})
+
+
+def nested_work(copy: Path, index: Path, ledger: Path, root: Path | None, *, is_trusted: bool) -> list[str]:
+    """Where nested repositories have changes that no commit of the copy can hold, and that `root` lacks too.
+
+    Git runs what a repository's config names, so it is asked inside one only if commands are trusted.
+    """
+    nested = _nested(copy, index)
+    asked = [name for name in nested if is_trusted and (copy / name / ".git").exists()]
+    unpushed = ("rev-list", "-1", "--all", "--not", "--remotes", "--tags")
+    found = [name for name in asked if git(copy / name, "status", "--porcelain") or git(copy / name, *unpushed)]
+    if inside := tuple(f"{name}/" for name in nested if name not in asked):
+        lent = _read(ledger) if ledger.exists() else {}
+        names = {name for name in (*lent, *_extras(copy, index)) if name.startswith(inside)}
+        changed = [name for name in names if _stamp(copy / name) != lent.get(name, [None, None])[1]]
+        found += (name for name in not_ignored(copy, changed) if not (root and _are_alike(copy / name, root / name)))
+    return found
+
+
 def _are_alike(one: Path, other: Path) -> bool:
+    if not os.path.lexists(one):
+        return not os.path.lexists(other)
     return (
         one.is_symlink() and other.is_symlink()
         if one.is_symlink()

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
 
 from attractor.errors import AttractorError
+from attractor.workspace.processes import watchdog
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -22,6 +24,11 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "Attractor"), ("EMAIL", "attractor@localhost"))
 }
+_CALLERS = re.compile(
+    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|PREFIX|CONFIG|NAMESPACE|QUARANTINE_PATH|(INDEX|GRAFT|SHALLOW)_FILE"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|\w+_PATHSPECS)"
+)
+"""Started from a hook or an alias, we inherit variables that are meant for another repository or command."""
 
 
 class GitError(AttractorError):
@@ -37,9 +44,7 @@ def git(
     seconds: float | None = None,
 ) -> str:
     """What a git command prints. It commits under Attractor's name, and runs no hooks."""
-    # Started from a hook, we would inherit variables that point at another repository.
-    pointers = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-    env = {name: value for name, value in os.environ.items() if name not in pointers} | _IDENTITY
+    env = {name: value for name, value in os.environ.items() if not _CALLERS.fullmatch(name)} | _IDENTITY
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
@@ -51,6 +56,9 @@ def git(
     except OSError as error:
         raise GitError(f"cannot run git in {folder}: {error.strerror}") from error
     with process:
+        # One that waits for a remote needs us to time it. Any other is left to finish, or its locks would stay.
+        if seconds:
+            os.write(watchdog(), b"+%d\n" % process.pid)
         try:
             output, errors = process.communicate(os.fsencode(stdin), seconds)
         except subprocess.TimeoutExpired:
@@ -59,6 +67,8 @@ def git(
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)  # With the `ssh` that it may be waiting for.
+            if seconds:
+                os.write(watchdog(), b"-%d\n" % process.pid)
     if process.returncode not in allowed:
         raise GitError(f"git {arguments[0]} failed in {folder}: {errors.decode(errors='replace').strip()}")
     return os.fsdecode(output).rstrip("\n")

@@ -10,6 +10,9 @@ from attractor.workspace import extras
 from attractor.workspace.git import git, repository_root
 from attractor.workspace.snapshots import REFS, Snapshots
 
+SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "CONDA_PREFIX")
+"""The variables that say where code is loaded from."""
+
 _REGISTRY = threading.Lock()
 """Git trips over a worktree that is half added or half removed."""
 
@@ -20,12 +23,12 @@ class Worktree:
         self.path = private / "worktrees" / name
         self.ref = f"{REFS}/{run}/{name}"
         self.index = private / "indexes" / name
-        self._ledger = private / "indexes" / f"{name}.lent"
+        self.ledger = private / "indexes" / f"{name}.lent"
         self._shelf = private / "extras" / name
 
     @property
     def is_ready(self) -> bool:
-        return self._ledger.exists() and self.path.is_dir() and not self._shelf.exists()
+        return self.ledger.exists() and self.path.is_dir() and not self._shelf.exists()
 
     @property
     def is_lost(self) -> bool:
@@ -47,24 +50,24 @@ class Worktree:
         git(self.path, "read-tree", "--reset", "--no-recurse-submodules", "HEAD")
         git(root, "update-ref", self.ref, commit)
         (self.path / source.folder.relative_to(root)).mkdir(parents=True, exist_ok=True)
-        extras.lend(root, source.index, self.path, partial := self._ledger.with_name(f"{self.name}.lending"))
-        partial.rename(self._ledger)
+        extras.lend(root, source.index, self.path, partial := self.ledger.with_name(f"{self.name}.lending"))
+        partial.rename(self.ledger)
 
     def retire(self, root: Path) -> None:
         """Remove it, once its files are in its ref. Its new extras, and any commits made in it, are kept."""
         if self.is_ready:
             if git(self.path, "rev-list", "-1", "HEAD", "--not", self.ref, "--branches", "--remotes", "--tags"):
                 git(self.path, "update-ref", f"{self.ref}-commits", "HEAD")
-            extras.set_aside(self.path, self.index, self._ledger, self._shelf)
+            extras.set_aside(self.path, self.index, self.ledger, self._shelf)
         self._delete(root)
 
     def bring_back(self, root: Path) -> list[str]:
         """Give a retired worktree's extras to the repository. Gives those that had to be put beside another."""
-        return extras.bring_back(self._shelf, self._ledger, self.path, root, self.name) if self._shelf.exists() else []
+        return extras.bring_back(self._shelf, self.ledger, self.path, root, self.name) if self._shelf.exists() else []
 
     def _delete(self, root: Path) -> None:
         if not self._shelf.exists():
-            self._ledger.unlink(missing_ok=True)
+            self.ledger.unlink(missing_ok=True)
         if self.path.exists():
             _remove(root, self.path)
 
@@ -93,8 +96,7 @@ def environment_in(worktree: Path, root: Path, environment: Mapping[str, str]) -
         real = Path(os.path.realpath(entry))
         return str(worktree / real.relative_to(root)) if os.path.isabs(entry) and real.is_relative_to(root) else entry
 
-    paths = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "CONDA_PREFIX")
     return {
-        name: os.pathsep.join(map(moved, value.split(os.pathsep))) if name in paths else value
+        name: os.pathsep.join(map(moved, value.split(os.pathsep))) if name in SEARCH_PATHS else value
         for name, value in environment.items()
     }

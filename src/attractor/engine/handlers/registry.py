@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from attractor.engine.backend import Reply, Task
+from attractor.engine.budget import Meter
 from attractor.engine.handlers.child import child_stage
 from attractor.engine.handlers.fork import fork_stage, join_stage
 from attractor.engine.handlers.human import human_stage
@@ -52,6 +53,8 @@ class CustomBackend(Struct, frozen=True):
 
     async def __call__(self, task: Task) -> Reply:
         if (said := task.step.visit.notes.get(key := f"reply {len(task.step.visit.prompts)}")) is None:
+            if task.step.run.state.cost_usd:
+                await Meter(task.step).share()  # It raises once a budget is used up.
             outcome = await custom(lambda _: self._ask(task))(task.step)
             task.step.note(key, said := msgspec.to_builtins(outcome))
         outcome = msgspec.convert(said, Outcome)

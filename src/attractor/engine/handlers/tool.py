@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from attractor.engine import structured
+from attractor.engine import interpreters, structured
 from attractor.engine.asking import ask
 from attractor.engine.run import StageFailure, Step
 from attractor.engine.verdicts import Unclear, closing_object, read_status_file
@@ -83,9 +83,12 @@ def command_of(step: Step) -> tuple[str, dict[str, str]]:
     command = step.stage.tool_command
     if (sole := REFERENCE.fullmatch(command.strip())) is None:
         try:
-            return bind(command, step.lookup)
+            command, variables = bind(command, step.lookup)
         except ValueError as error:
             raise StageFailure(str(error)) from error
+        given = set(map(as_text, step.lane.inputs.values()))
+        interpreters.check(command, {name: value for name, value in variables.items() if value not in given})
+        return command, variables
     # A command that is one reference is a script, so it must not come from a model or from a command's output.
     script = resolve(sole, step.lookup)
     if script is None or not script[0].strip():
