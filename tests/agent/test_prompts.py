@@ -17,6 +17,7 @@ async def prompt_in(folder, fake, **config):
 def test_the_layers_come_in_order(project, fake):
     project.write("AGENTS.md", "Use tabs.")
     project.commit()
+    project.git("config", "color.ui", "always")
     project.run('goal="A parser"; work [prompt="Work", system_prompt="Be brief about $goal"]; start -> work -> done')
     system = fake.requests[0].system
     layers = ["software engineer", "edit_file", str(project.workdir), str(date.today()), fake.requests[0].model]

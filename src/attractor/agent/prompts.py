@@ -47,7 +47,7 @@ async def _first_look(workspace: Workspace) -> list[str]:
 
 def _git_facts(folder: Path) -> list[str]:
     try:
-        branch, *changes = git(folder, "--no-optional-locks", "status", "--short", "--branch").splitlines()
+        branch, *changes = git(folder, "--no-optional-locks", "status", "--porcelain", "--branch").splitlines()
         commits = git(folder, "log", "-5", "--no-show-signature", "--format=- %<(100,trunc)%s", allowed=(0, 128))
     except GitError:
         return []
