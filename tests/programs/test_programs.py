@@ -225,3 +225,10 @@ def test_what_a_program_cannot_enforce_is_refused(project, fake, program, attrib
     with pytest.raises(AttractorError, match=f"would run on `{program}`, but .*{named}"):
         project.run(stage(attributes), backend=program, **options)
     assert not fake.requests and not (Path.home() / ".claude").exists()
+
+
+def test_gemini_is_refused_where_it_would_not_find_its_list_of_tools(project, monkeypatch):
+    (folder := project.folder / "a,b").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    refused = project.cli("run", project.pipeline(stage("allowed_tools=Read")), "--backend", "gemini")
+    assert refused.code == 2 and "set TMPDIR" in refused.err

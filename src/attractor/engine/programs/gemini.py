@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import tempfile
 from collections.abc import Iterator
 
 from attractor.agent.permissions import Permissions
@@ -42,6 +43,9 @@ class Gemini(Program):
             raise AttractorError(
                 "it cannot enforce a pattern in allowed_tools; write Bash alone, or use another backend"
             )
+        # It splits the policy's path at commas, and without the file allows every tool.
+        if (stage.allowed_tools or settings.no_tools) and "," in (folder := tempfile.gettempdir()):
+            raise AttractorError(f"it cannot read its list of tools from {folder}; set TMPDIR to a path with no comma")
 
     def arguments(self) -> list[str]:
         order = self.order
