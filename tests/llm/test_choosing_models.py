@@ -139,3 +139,21 @@ async def test_a_server_of_any_name_gets_its_vendors_quirks(fake, configure):
     configure(table + 'protocol = "openai"')
     with pytest.raises(ConfigurationError, match="compat"):
         llm.Client.from_env()
+
+
+async def test_a_gateway_is_named_by_the_vendors_own_variables(fake, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", KEY)
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", fake.url)
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team: tools\nX-Route: a:b\n")
+    async with llm.Client.from_env() as client:
+        assert client.providers["gemini"].base_url == fake.url
+        await llm.generate(client, "flash", "Hello")
+        await llm.generate(client, "sonnet", "Hello")
+    gemini, anthropic = (seen.headers for seen in fake.requests)
+    assert (anthropic["x-team"], anthropic["x-route"]) == ("tools", "a:b") and "x-team" not in gemini
+
+
+def test_a_pause_for_a_retired_model_names_its_successor(project, fake):
+    fake.queue(Fault(404))
+    report = project.run('work [prompt="Work"]; start -> work -> done', model="claude-sonnet-4-5")
+    assert "retired" in report.error and report.next_command.endswith("--model claude-sonnet-5-6")

@@ -113,7 +113,7 @@ CASES = {
         (fault(400, type="billing_error"), errors.QuotaExceededError),
         (fault(400, message="Output blocked by content filtering policy"), errors.ContentFilterError),
         (fault(403, type="permission_error"), errors.AccessDeniedError),
-        (fault(408), errors.ProviderError),
+        (fault(408), errors.ProviderTimeoutError),
         (fault(413, type="request_too_large"), errors.ContextLengthError),
         (fault(429, type="rate_limit_error", message="lower the input token count"), errors.RateLimitError),
         (fault(529, type="overloaded_error"), errors.ServerError),

@@ -297,3 +297,19 @@ async def test_a_parameter_with_no_schema_is_refused_by_the_tools_name(client):
 
     with pytest.raises(errors.ConfigurationError, match="greet"):
         await generate(client, MODEL, "Go", tools=[greet])
+
+
+async def test_an_accumulator_gives_the_last_reply_of_a_stream(client, fake):
+    fake.queue(Reply("Let me look.", calls=[("weather", {"city": "Oslo"})]), "It is warm.")
+    gathered = llm.StreamAccumulator()
+    with pytest.raises(llm.SDKError, match="not ended"):
+        gathered.response()
+    async for event in stream(client=client, model=MODEL, prompt="Oslo?", tools=[weather]):
+        gathered.process(event)
+    assert gathered.text == gathered.response().text == "It is warm."
+
+
+async def test_a_providers_timeout_is_caught_as_any_other(client, fake):
+    fake.queue(Fault(408))
+    with pytest.raises(errors.RequestTimeoutError):
+        await generate(client, MODEL, "Hello", max_retries=0)

@@ -53,7 +53,11 @@ if TYPE_CHECKING:
         list_models as list_models,
     )
     from attractor.llm.retry import RetryPolicy as RetryPolicy
-    from attractor.llm.streaming import StreamEvent as StreamEvent, StreamEventType as StreamEventType
+    from attractor.llm.streaming import (
+        StreamAccumulator as StreamAccumulator,
+        StreamEvent as StreamEvent,
+        StreamEventType as StreamEventType,
+    )
     from attractor.llm.tools import Tool as Tool
 
 __getattr__ = lazy.exports(
@@ -74,7 +78,7 @@ __getattr__ = lazy.exports(
         "apply_middleware",
         ".models": "get_latest_model get_model_info list_models",
         ".retry": "RetryPolicy",
-        ".streaming": "StreamEvent StreamEventType",
+        ".streaming": "StreamAccumulator StreamEvent StreamEventType",
         ".tools": "Tool",
     },
 )

@@ -94,12 +94,18 @@ def _completed(name: str, table: Endpoint) -> Endpoint:
     headers, listed = table.headers, _KNOWN.get(table.vendor or "", known).price_list
     if variable == "GEMINI_API_KEY":
         key = key or env.get("GOOGLE_API_KEY")
+    url = table.base_url or known.base_url or (env.get(f"{name.upper()}_BASE_URL") if name in HOSTED else None)
+    if name == "gemini":  # Google's own name for it. Passed over, a gateway's key would go to Google.
+        url = url or env.get("GOOGLE_GEMINI_BASE_URL")
+    if name == "anthropic" and not table.base_url:
+        lines = (line.partition(":") for line in env.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines())
+        headers = {header.strip(): value.strip() for header, colon, value in lines if colon} | headers
     if name == "openai":
         headers = {header: env[source] for source, header in _OPENAI_HEADERS.items() if env.get(source)} | headers
     return replace(
         table,
         protocol=table.protocol or known.protocol,
-        base_url=table.base_url or known.base_url or (env.get(f"{name.upper()}_BASE_URL") if name in HOSTED else None),
+        base_url=url,
         api_key=key,
         api_key_env=variable,
         headers=headers,

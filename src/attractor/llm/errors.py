@@ -70,6 +70,10 @@ class ProviderError(SDKError):
         self.raw = raw
 
 
+class ProviderTimeoutError(ProviderError, RequestTimeoutError):
+    """The provider itself gave up waiting."""
+
+
 class RateLimitError(ProviderError):
     pass
 

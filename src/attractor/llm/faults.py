@@ -31,7 +31,7 @@ _BY_STATUS: dict[int, type[ProviderError]] = {
     402: errors.QuotaExceededError,
     403: errors.AccessDeniedError,
     404: errors.NotFoundError,
-    408: ProviderError,
+    408: errors.ProviderTimeoutError,
     409: ProviderError,
     413: errors.ContextLengthError,
     429: errors.RateLimitError,

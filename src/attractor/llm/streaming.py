@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from attractor.llm.calls import FinishReason, RateLimitInfo, Response, Usage
+from attractor.llm.errors import SDKError
 from attractor.llm.messages import Json, Message, Part, Role, Text, Thinking, ToolCall
 
 
@@ -125,6 +126,31 @@ class Assembler:
             self.id, self.model, self.provider, message, reason, self.usage, self.warnings, self.rate_limit
         )
         self.events.append(StreamEvent(_E.FINISH, response=response))
+
+
+class StreamAccumulator:
+    """Gathers a stream's events: the text of the reply so far, and at the end the whole response."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._response: Response | None = None
+
+    def process(self, event: StreamEvent) -> None:
+        if event.type is _E.TEXT_DELTA:
+            self._pieces.append(event.delta)
+        elif event.type is _E.STEP_FINISH:
+            self._pieces.clear()
+        elif event.type is _E.FINISH:
+            self._response = event.response
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def response(self) -> Response:
+        if self._response is None:
+            raise SDKError("the stream has not ended; process the rest of its events first")
+        return self._response
 
 
 def replay(response: Response) -> list[StreamEvent]:
