@@ -7,7 +7,7 @@ import pytest
 from msgspec import Struct
 
 from attractor import AttractorError
-from attractor.agent import Notice
+from attractor.agent import CommandResult, Notice, Workspace
 from attractor.agent.tools.base import Toolbox, tool
 from attractor.llm.errors import AuthenticationError
 from attractor.llm.retry import RetryPolicy
@@ -165,3 +165,14 @@ async def test_output_limits_can_be_set_by_tool(project, fake):
     counted, read = fake.requests[-1].results
     assert len(counted.splitlines()) == 9 and "\n100\n" in counted
     assert "truncated" in read and read.count("word") < 20
+
+
+async def test_a_workspace_of_ones_own_runs_the_commands(project, fake):
+    class Elsewhere(Workspace):
+        async def run(self, command, **options):
+            return CommandResult(f"ran {command} elsewhere", "", 0, 0)
+
+    fake.queue(call("shell", command="touch here"))
+    async with agent(Elsewhere(project.workdir)) as session:
+        await session.submit("Work")
+    assert "ran touch here elsewhere" in fake.requests[-1].results[0] and not (project.workdir / "here").exists()

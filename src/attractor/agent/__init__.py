@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from attractor.agent.profiles import PROFILES as PROFILES, Profile as Profile
     from attractor.agent.recorder import Recorder as Recorder
     from attractor.agent.session import Result as Result, Session as Session, spawn_subagent as spawn_subagent
+    from attractor.workspace.local import CommandResult as CommandResult, Workspace as Workspace
 
 __getattr__ = lazy.exports(
     __name__,
@@ -21,5 +22,6 @@ __getattr__ = lazy.exports(
         ".profiles": "PROFILES Profile",
         ".recorder": "Recorder",
         ".session": "Result Session spawn_subagent",
+        "attractor.workspace.local": "CommandResult Workspace",
     },
 )
