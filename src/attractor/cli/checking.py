@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from attractor.cli import completion
-from attractor.cli.output import count, json_option, money, one_line, say, say_json, table
+from attractor.cli.output import count, cropped, json_option, money, one_line, say, say_json, table
 from attractor.graph.pipeline import Stage
 from attractor.runs.loading import Extensions
 
@@ -62,7 +62,7 @@ def info(file: str, as_json: bool) -> None:
     edges = [(edge.source, "->", edge.target, one_line(edge.condition or edge.label)) for edge in found.edges]
     for title, rows in (("Inputs", inputs), ("Stages", stages), ("Edges", edges)):
         if rows:
-            say(f"\n{title}\n{table([*rows], '  ')}")
+            say(f"\n{title}\n{cropped(table([*rows], '  '))}")
 
 
 @click.command()

@@ -11,7 +11,7 @@ import click
 from attractor.cli import completion
 from attractor.cli.narration import Chronicler
 from attractor.cli.options import number_option, run_argument
-from attractor.cli.output import count, inert, json_option, money, one_line, say, say_json, table
+from attractor.cli.output import count, cropped, inert, json_option, money, one_line, say, say_json, table
 from attractor.cli.summary import print_report
 from attractor.errors import AttractorError
 from attractor.journal.records import Record, Status
@@ -46,7 +46,7 @@ def runs(statuses: tuple[Status, ...], limit: int, as_json: bool) -> None:
     if as_json:
         say_json(shown)
     elif rows:
-        say(table([("ID", "STATUS", "STARTED", "COST", "PIPELINE", "WORKDIR"), *rows]))
+        say(cropped(table([("ID", "STATUS", "STARTED", "COST", "PIPELINE", "WORKDIR"), *rows])))
     else:
         say(f"No run is {' or '.join(statuses)}." if statuses else "No runs yet. Try: attractor demo", err=True)
     if len(found) > len(shown):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from typing import TextIO
 
@@ -52,6 +53,14 @@ def one_line(text: str, width: int = 100) -> str:
 def table(rows: list[tuple[str, ...]], indent: str = "") -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+
+
+def cropped(text: str) -> str:
+    """On a terminal, each line is cut to fit, since a table whose rows wrap cannot be read."""
+    if not sys.stdout.isatty():
+        return text
+    width = shutil.get_terminal_size().columns
+    return "\n".join(line if len(line) <= width else line[: width - 1] + "…" for line in text.split("\n"))
 
 
 def count(number: int, noun: str) -> str:

@@ -107,7 +107,7 @@ def _node(stage: Stage) -> str:
     if stage.kind == "exit" and stage.outcome == "fail":
         fill, line = "#fee2e2", _RED
     label = _text(stage.title, 26) or " "
-    if detail := _text(_detail(stage), 34):
+    if detail := "<br/>".join(filter(None, (_text(_detail(stage), 34), "goal gate" * bool(stage.goal_gate)))):
         rows = f'<tr><td>{label}</td></tr><tr><td><font point-size="9" color="{_GREY}">{detail}</font></td></tr>'
         label = f'<table border="0" cellpadding="0" cellspacing="3">{rows}</table>'
     name, kind = stage_element(stage.id), stage.kind if stage.kind in KINDS else "custom"
@@ -124,7 +124,7 @@ def _detail(stage: Stage) -> str:
         "fork": stage.for_each and f"for each of {stage.for_each}",
         "child": stage.child_graph,
     }
-    return " · ".join(filter(None, (details.get(stage.kind), "goal gate" * bool(stage.goal_gate))))
+    return details.get(stage.kind) or ""
 
 
 def _edge(edge: Edge) -> str:
