@@ -135,9 +135,8 @@ def _pause_for(step: Step, error: SDKError) -> Pause:
         model, other = model_of(step.stage, step.run.state.settings)[0], "MODEL"
         if retirement := retirement_of(model):
             reason, other = f"{reason}; {model} is listed as retired by {retirement.by}", retirement.successor
-        return Pause(
-            reason, f"--map-model {step.stage.llm_model}={other}" if step.stage.llm_model else f"--model {other}"
-        )
+        named = step.stage.llm_model
+        return Pause(reason, f"--map-model {named}={other}" if named else f"--model {other}")
     if isinstance(error, AuthenticationError):
         return Pause(f"{reason}; to give it a good key, {how_to_configure(error.provider)}")
     return Pause(reason)
