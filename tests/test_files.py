@@ -98,7 +98,7 @@ def test_ignored_files_are_usable_and_come_back_but_a_virtualenv_is_not_shared(r
     assert (project.read(".ai/a.md"), project.read(".ai/tool")) == ("module", "")
     assert ".venv" not in project.read(".ai/ls")
     assert sorted(path.read_text() for path in (project.workdir / ".ai").glob("plan.md*")) == ["plan\na\n", "plan\nb\n"]
-    assert any("both changed an ignored file" in warning for warning in report.warnings)
+    assert any("both changed a file that is not merged" in warning for warning in report.warnings)
 
 
 CLASH = {"a": "sed -i 's/^line 5$/A/' code.txt; touch only-a", "b": "sed -i 's/^line 5$/B/' code.txt"}

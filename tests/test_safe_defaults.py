@@ -48,11 +48,20 @@ def test_a_review_branch_does_not_pass_for_work_in_a_new_repository(repository, 
     assert repository.run(command("work", work) + WORK, worktree=True).status == status
 
 
-def test_branches_that_clash_in_a_submodule_fail_the_join(project):
+@pytest.mark.parametrize(("a", "b"), [("echo a >", "echo bb >"), ("echo a >", "rm"), ("rm", "echo bb >")])
+def test_branches_that_clash_in_a_submodule_fail_the_join(project, a, b):
     with_a_submodule(project)
-    report = project.run(forked(), shells(a="echo a > lib/code.txt", b="echo bb > lib/code.txt"))
+    report = project.run(forked(), shells(a=f"{a} lib/code.txt", b=f"{b} lib/code.txt"))
     assert report.status == "failed" and "lib/code.txt" in report.error
-    assert sorted(file.read_text() for file in project.workdir.glob("lib/code.txt*")) == ["a\n", "bb\n"]
+    kept = sorted(word for file in project.workdir.glob("lib/code.txt*") for word in file.read_text().split())
+    assert kept == [each.split()[1] for each in (a, b) if each != "rm"]
+
+
+def test_only_as_much_of_a_diff_is_read_as_is_wanted(repository):
+    repository.run(command("work", "seq 1000 > a") + WORK)
+    with attractor.Manager() as manager:
+        history = manager.history("last")
+        assert history.diff(limit=99) == history.diff("work", limit=99) == history.diff()[:99]
 
 
 def test_cancelling_a_paused_run_keeps_its_branches_work_and_not_their_worktrees(repository):

@@ -125,13 +125,19 @@ def bring_back(shelf: Path, ledger: Path, worktree: Path, root: Path, suffix: st
     for name in filter(None, os.fsdecode(_deletions(shelf).read_bytes()).split("\0")):
         if _stamp(root / name) == lent[name][0]:
             (root / name).unlink()
+        elif os.path.lexists(root / name):  # An empty file stands for the deletion.
+            beside.append(f"{name}.{suffix}")
+            (root / beside[-1]).touch()
+    gone = [name for name in lent if os.path.lexists(shelf / name) and not os.path.lexists(root / name)]
+    deleted_sources = set(not_ignored(root, gone))
     for folder, folders, files in os.walk(shelf):
         for source in (Path(folder, entry) for entry in (*files, *folders)):
             name = str(source.relative_to(shelf))
             target = root / name
             if (source.is_dir() and not source.is_symlink()) or not target.parent.resolve().is_relative_to(root):
                 continue
-            if os.path.lexists(target) and _stamp(target) != lent.get(name, [None])[0]:
+            has_changed = _stamp(target) != lent.get(name, [None])[0]
+            if has_changed and (os.path.lexists(target) or name in deleted_sources):
                 if _LINKED in target.parts or _are_alike(source, target):
                     continue
                 target = root / (name := f"{name}.{suffix}")
