@@ -33,7 +33,7 @@ def test_a_curl_walk_through_with_the_full_agent(project, serve, fake):
         given = ["-sS", "-H", f"Authorization: Bearer {server.token}", *arguments]
         return subprocess.run(["curl", *given], capture_output=True, text=True, timeout=30).stdout
 
-    source = 'digraph { start [shape=Mdiamond]; task [shape=box, prompt="Write a haiku"]; done [shape=Msquare]; start -> task -> done }'  # noqa: E501
+    source = 'digraph { start [shape=Mdiamond]; task [shape=box, prompt="Write a haiku as $who"]; done [shape=Msquare]; start -> task -> done }'  # noqa: E501
     body = json.dumps({"dot_source": source, "context": {"who": "Bashō"}})
     run = json.loads(curl("-X", "POST", f"{server.url}/pipelines", "-H", "Content-Type: application/json", "-d", body))
     path = f"/pipelines/{run['id']}"
