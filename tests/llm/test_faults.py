@@ -277,3 +277,18 @@ async def test_a_key_given_as_a_header_is_not_shown(fake):
     fake.queue(fault(401, message=f"{KEY} has expired"))
     adapter = OpenAICompatibleAdapter("", fake.url, default_headers={"Authorization": f"Bearer {KEY}"})
     assert str(await failure(ask(adapter))).endswith(": [key] has expired")
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body"),
+    [
+        ("anthropic", {"id": 1, "stop_reason": "end_turn"}),
+        ("anthropic", {"content": [{"type": "text", "text": ["a"]}], "stop_reason": "end_turn"}),
+        ("anthropic", {"content": [{"type": "tool_use", "id": "a", "name": "b", "input": [1]}], "stop_reason": "x"}),
+        ("openai", {"status": "completed", "output": [], "usage": {"input_tokens": "1"}}),
+        ("compat", {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": -1000}}),
+    ],
+)
+async def test_a_reply_with_a_value_of_the_wrong_kind_is_refused(fake, protocol, body):
+    error = await played(fake, Fault(200, body), protocol)
+    assert isinstance(error, errors.StreamError) and "not in its format" in str(error)

@@ -82,6 +82,8 @@ class Assembler:
     def add(self, key: Hashable, delta: str) -> None:
         """Add text, or a piece of a tool call's JSON arguments."""
         if delta:
+            if type(delta) is not str:
+                raise TypeError("a piece of the reply is not text")
             index, event, pieces = self.unfinished[key]
             pieces.append(delta)
             if event:

@@ -73,7 +73,7 @@ class AnthropicReader(Reader):
 
     def begin(self, message: Json) -> None:
         """Read a message, which at the start of a stream is as a rule still empty."""
-        self.id, self.model = message.get("id", ""), message.get("model") or self.model
+        self.id, self.model = message.get("id") or "", message.get("model") or self.model
         self.count(message.get("usage"))
         for block in message.get("content") or ():
             self.put(_part(block))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, cast
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from attractor.llm.calls import Request
+from attractor.llm.calls import Request, Response
 from attractor.llm.errors import ProviderError, StreamError
 from attractor.llm.families import Family, family_of
 from attractor.llm.faults import provider_error, rate_limit
@@ -154,6 +154,10 @@ class HttpAdapter(ABC):
                         reader.event(data)
                 else:
                     reader.whole(await reply.read())
+                if reader.finish_reason is None:
+                    raise StreamError(f"the reply from {self.name} ended early")
+                reader.finish(reader.finish_reason)
+                _check_types(reader.events[-1])
             except ErrorInReply as error:
                 (said,), error.args = error.args, ()  # It stays in the chain, and may quote the key.
                 raise self._error(200, said, reply.headers) from None
@@ -161,9 +165,6 @@ class HttpAdapter(ABC):
                 # Not its repr: that of a UnicodeError holds all of the bytes.
                 fault = f"{type(error).__name__}: {error}"
                 raise StreamError(f"{self.name} sent a reply that is not in its format: {fault}") from error
-        if reader.finish_reason is None:
-            raise StreamError(f"the reply from {self.name} ended early")
-        reader.finish(reader.finish_reason)
         for event in reader.drain():
             yield event
 
@@ -191,6 +192,13 @@ class HttpAdapter(ABC):
     async def close(self) -> None:
         if self._transport:
             await self._transport.close()
+
+
+def _check_types(finish: StreamEvent) -> None:
+    """Readers pass much of a reply on as it came. A value of the wrong type could be stored, but never read back."""
+    response = msgspec.json.decode(msgspec.json.encode(finish.response), type=Response)
+    if not all(0 <= count < 1 << 40 for count in astuple(response.usage)):
+        raise msgspec.ValidationError("a count of tokens is out of range")
 
 
 def _merged(body: Json, extra: Json) -> Json:

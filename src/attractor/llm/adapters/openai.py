@@ -128,7 +128,7 @@ class _Reader(Reader):
         if not self.parts:
             for item in response["output"]:
                 self.settle(None, item)
-        self.id, self.model = response.get("id", ""), response.get("model") or self.model
+        self.id, self.model = response.get("id") or "", response.get("model") or self.model
         self.usage = _usage(response.get("usage") or {})
         if (status := response["status"]) == "completed":
             self.finish_reason = (
