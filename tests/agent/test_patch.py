@@ -142,3 +142,15 @@ async def test_a_link_named_from_the_home_folder_does_not_lose_its_target(bench,
     (bench.root / "link").symlink_to("target")
     with pytest.raises(AttractorError, match="is a link"):
         await bench.call(apply_patch, patch=v4a("*** Delete File: ~/work/link"))
+
+
+@pytest.mark.parametrize("name", ['"a\\"', '"\\x"', '"\\u20ac"', '"\\777"', '"a'])
+async def test_a_badly_quoted_path_is_refused(bench, name):
+    with pytest.raises(AttractorError, match="not quoted as git does"):
+        await bench.call(apply_patch, patch=f"--- /dev/null\n+++ {name}\n@@\n+a\n")
+
+
+async def test_an_absurd_line_number_is_passed_over(bench):
+    bench.write({"f": "a\n"})
+    await bench.call(apply_patch, patch=f"--- f\n+++ f\n@@ -{'9' * 5000} +1 @@\n-a\n+b\n")
+    assert bench.files() == {"f": b"b\n"}

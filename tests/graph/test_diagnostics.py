@@ -7,6 +7,7 @@ from attractor.graph.shell import bind
 from attractor.graph.variables import expand
 
 ENDS = "digraph { start [shape=Mdiamond]; done [shape=Msquare]; start -> done\n"
+MANY = "".join(f"k{number}=1;" for number in range(5000))
 
 FAULTS = [
     ("", "syntax", 1, 1, "end of the file"),
@@ -101,10 +102,13 @@ LONG = 300_000
         (f'model_stylesheet="a{"/* " * LONG}"', ["stylesheet_syntax"]),
         ("/* " * LONG, ["syntax"]),
         ("<" * LONG, ["syntax"]),
+        (f"edge [{MANY}] {'start -> done ' * 5000}", ["syntax"]),
+        (f"node [{MANY}] {'{}' * 5000}", ["syntax"]),
+        (f'model_stylesheet="{"a," * LONG}b {{{MANY}}}"', ["stylesheet_syntax"]),
     ],
-    ids=["number", "include", "parentheses", "blanks", "stylesheet", "comments", "html"],
+    ids=["number", "include", "parentheses", "blanks", "stylesheet", "comments", "html", "edges", "scopes", "rules"],
 )
-def test_text_that_would_stall_a_backtracking_pattern_is_judged(project, statement, rules):
+def test_text_that_would_take_quadratic_time_or_memory_is_judged(project, statement, rules):
     found = attractor.validate(project.write("p.dot", f"{ENDS}{statement}}}"))
     assert [diagnostic.rule for diagnostic in found] == rules
 

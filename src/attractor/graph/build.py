@@ -33,7 +33,7 @@ def build(digraph: Digraph, read: FileReader) -> tuple[Pipeline, list[Diagnostic
 class _Builder:
     def __init__(self, digraph: Digraph, read: FileReader) -> None:
         self.digraph = digraph
-        self.read = read
+        self.read = cache(read)
         self.findings = Findings(digraph.source)
         self.report = self.findings.report
         self.parse_condition = cache(parse_condition)

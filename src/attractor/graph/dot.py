@@ -10,6 +10,8 @@ from attractor.graph.source import CURLY_QUOTES, PipelineError, Source
 
 MAX_NESTING = 100
 MAX_EDGES = 500_000
+MAX_ATTRIBUTES = 5_000_000
+"""A default counts each time that it is handed on, which is how a small file could fill the memory."""
 
 Attributes = dict[str, tuple[str, int]]
 """Each attribute's value, and the place where it is set."""
@@ -75,6 +77,7 @@ class _Parser:
         self.links: list[Link] = []
         self.named_links: dict[tuple[str, str, str], Link] = {}
         self.subgraphs: list[Subgraph] = []
+        self.handed_on = 0
 
     def digraph(self) -> Digraph:
         self.strict = self.take("strict")
@@ -112,6 +115,7 @@ class _Parser:
             self.fail(f"`{keyword}` is a DOT keyword", f'follow it with `[`, or quote it: "{keyword}"')
         self.at += 1
         scope, attributes = self.scopes[-1], self.attributes()
+        self.hand_on(len(self.node_defaults) + len(self.edge_defaults))
         if keyword == "graph":
             scope.attributes |= attributes
         elif keyword == "node":
@@ -137,6 +141,7 @@ class _Parser:
             for (sources, _), (targets, at) in pairwise(ends):
                 self.link(sources, targets, at, attributes)
         elif isinstance(names := ends[0][0], list):
+            self.hand_on(len(names) * len(attributes))
             for name in names:
                 node = self.nodes[name]
                 node.attributes |= attributes
@@ -166,6 +171,7 @@ class _Parser:
             self.at += 1
             self.name("a port")
         if name not in self.nodes:
+            self.hand_on(len(self.node_defaults))
             self.nodes[name] = Node(name, at, self.node_defaults, {})
         if len(self.scopes) > 1:
             for scope in self.scopes[1:]:
@@ -186,6 +192,7 @@ class _Parser:
         outer = self.node_defaults, self.edge_defaults
         self.node_defaults = self.node_defaults | scope.node_defaults
         self.edge_defaults = self.edge_defaults | scope.edge_defaults
+        self.hand_on(len(self.node_defaults) + len(self.edge_defaults))
         self.scopes.append(scope)
         self.body()
         self.scopes.pop()
@@ -198,9 +205,10 @@ class _Parser:
         if len(self.links) + len(sources) * len(targets) > MAX_EDGES:
             self.at = at
             self.fail(f"the graph has more than {MAX_EDGES:,} edges", "split it into child pipelines")
+        self.hand_on(len(sources) * len(targets) * (len(self.edge_defaults) + len(given)))
         # Graphviz takes two edges to be one in a strict graph, or when they have the same key.
         key = "" if self.strict else given["key"][0] if "key" in given else None
-        for source in sources:
+        for source in sources if targets else ():
             for target in targets:
                 link = Link(source, target, at, self.edge_defaults | given)
                 first = link if key is None else self.named_links.setdefault((source, target, key), link)
@@ -208,6 +216,11 @@ class _Parser:
                     self.links.append(link)
                 else:
                     first.attributes |= given
+
+    def hand_on(self, attributes: int) -> None:
+        self.handed_on += attributes
+        if self.handed_on > MAX_ATTRIBUTES:
+            self.fail(f"the stages and edges have more than {MAX_ATTRIBUTES:,} attributes in all", "set fewer defaults")
 
     def attributes(self) -> Attributes:
         found: Attributes = {}

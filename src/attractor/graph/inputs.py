@@ -106,7 +106,7 @@ def _names_read(pipeline: Pipeline) -> Iterator[str]:
         texts += (stage.prompt, stage.system_prompt, stage.tool_command, stage.label, stage.child_graph)
         texts += stage.child_inputs.values()
         yield from (*stage.tool_env, stage.for_each)
-    for text in texts:
+    for text in dict.fromkeys(texts):
         if "$" in text:
             yield from (reference["braced"] or reference["bare"] for reference in references(text))
     for edge in pipeline.edges:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from attractor.graph.source import CURLY_QUOTES
 
+MAX_DECLARATIONS = 100
+
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 _SELECTORS = re.compile(r"\s*+([^{};]++)\{")
 _SELECTOR = re.compile(r"\*|[.#]?[\w-]+")
@@ -39,7 +41,10 @@ class Stylesheet:
             for selector in map(str.strip, head[1].split(",")):
                 if not _SELECTOR.fullmatch(selector):
                     raise ValueError(f"`{selector[:30]}` is not `*`, a shape, a `.class` or a `#stage`")
-                self.rules.setdefault(selector, {}).update({name: (at, value) for name, value in declarations.items()})
+                rule = self.rules.setdefault(selector, {})
+                rule.update({name: (at, value) for name, value in declarations.items()})
+                if len(rule) > MAX_DECLARATIONS:
+                    raise ValueError(f"`{selector[:30]}` sets more than {MAX_DECLARATIONS} attributes")
 
     def matching(self, selectors: Iterable[str]) -> Declarations:
         """What selectors of one specificity set between them. A later rule wins."""

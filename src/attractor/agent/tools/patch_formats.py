@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from attractor.agent.tools.base import ToolError
 
 _OPERATION = re.compile(r"\*\*\* (Add|Delete|Update) File: *(.+)")
-_RANGE = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_RANGE = re.compile(r"@@ -(\d{1,15})(?:,(\d{1,15}))? \+\d+(?:,(\d{1,15}))? @@")
+_QUOTED_NAME = re.compile(r'"(?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*+"')
 _GIT_NAMES = re.compile(r'diff --git ("a/.+"|a/.+) ("b/.+"|b/.+)')
 
 
@@ -148,9 +149,11 @@ def _header(lines: _Lines) -> Change:
 def _name(text: str) -> str:
     """A path without the date after it, and without git's quoting."""
     name = text.partition("\t")[0].strip()
-    if name.startswith('"'):
-        return os.fsdecode(codecs.decode(name[1:-1].encode(), "unicode_escape").encode("latin-1"))
-    return name
+    if not name.startswith('"'):
+        return name
+    if not _QUOTED_NAME.fullmatch(name):
+        raise ToolError(f"The path {name[:100]} is not quoted as git does it. Write it without quotes.")
+    return os.fsdecode(codecs.decode(name[1:-1].encode(), "unicode_escape").encode("latin-1"))
 
 
 def _unified_hunk(lines: _Lines) -> Hunk:

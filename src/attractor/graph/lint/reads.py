@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from attractor.graph.answers import STAGE_RESULTS, is_engines
 from attractor.graph.dialects import fallback_name, value_name
@@ -27,17 +27,12 @@ def unwritten_values(pipeline: Pipeline, origins: Origins, supplied: Collection[
             if asked := not deciders or any(other.kind == "llm" for other in deciders):
                 writers.asked.add(test.key)
             reads[test.key, at] = not asked
+    names_in = cache(_names_in)  # Many stages may share one long prompt.
     for stage in pipeline.stages.values():
-        if "$" in stage.prompt or "$" in stage.tool_command:
-            for attribute, text in (("prompt", stage.prompt), ("tool_command", stage.tool_command)):
-                for found in references(text):
-                    name = found["braced"] or found["bare"]
-                    # Capitals are the custom for the shell's variables, which prompts often quote.
-                    needed = (
-                        attribute == "prompt" and not (found["bare"] or name.isupper()) and found["default"] is None
-                    )
-                    key = name, stage.place(attribute)
-                    reads[key] = needed or reads.get(key, False)
+        for attribute, text in (("prompt", stage.prompt), ("tool_command", stage.tool_command)):
+            for name, needed in names_in(text) if "$" in text else ():
+                key = name, stage.place(attribute)
+                reads[key] = (needed and attribute == "prompt") or reads.get(key, False)
         if stage.for_each:
             reference = REFERENCE.fullmatch(stage.for_each)
             name = reference["braced"] or reference["bare"] if reference else stage.for_each
@@ -47,6 +42,12 @@ def unwritten_values(pipeline: Pipeline, origins: Origins, supplied: Collection[
     for (name, at), needed in reads.items():
         if (needed or "." in name) and (problem := writers.problem(name, needed)):
             yield pipeline.diagnostic(at, problem[0], "warning", *problem[1:])
+
+
+def _names_in(text: str) -> dict[tuple[str, bool], None]:
+    """Each name, and whether a prompt needs it. Capitals are the custom for the shell's, which prompts often quote."""
+    names = ((found["braced"] or found["bare"], found) for found in references(text))
+    return {(name, not (found["bare"] or name.isupper()) and found["default"] is None): None for name, found in names}
 
 
 class _Writers:
@@ -101,8 +102,8 @@ class _Writers:
     def words(self) -> set[str]:
         """Names that a prompt may have its model set, or that belong to a script quoted in one."""
         words: set[str] = set()
-        for stage in self.pipeline.of_kind("llm"):
-            text = REFERENCE.sub(" ", stage.prompt or stage.label)
+        for prompt in {stage.prompt or stage.label for stage in self.pipeline.of_kind("llm")}:
+            text = REFERENCE.sub(" ", prompt)
             if _SETS_VALUES.search(text):
                 words.update(re.findall(r"\w+", text), re.findall(r"[\w-]+", text))
             elif "=" in text or "for " in text:
