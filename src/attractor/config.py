@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import unicodedata
 from pathlib import Path
 from typing import TypeVar
 
@@ -54,11 +55,22 @@ def parse_toml(text: str, shape: type[T], origin: str | Path) -> T:
 
     try:
         return msgspec.convert(tomllib.loads(text), shape)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise AttractorError(f"{origin}: {error}{_culprit(text, str(error))}") from error
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         # A fault further in ends with its path, and these are not the keys that belong there.
         stray_key = re.fullmatch("Object contains unknown field `[^`]*`", str(error))
         keys = ", ".join(getattr(shape, "__struct_encode_fields__", ()))
         raise AttractorError(f"{origin}: {error}" + f"; the file can set: {keys}" * bool(stray_key)) from error
+
+
+def _culprit(text: str, error: str) -> str:
+    """Name a character that came with pasted text. The line itself is not shown, since it may hold a key."""
+    place = re.search(r"line (\d+), column (\d+)\)$", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found.isascii() and found != "`":
+        return ""
+    return f"; TOML does not take the {unicodedata.name(found, 'character').lower()} ({found!r}) there"
 
 
 def read_config(path: Path, shape: type[T]) -> T:

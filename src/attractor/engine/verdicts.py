@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +16,8 @@ from attractor.journal.records import Outcome
 from attractor.workspace.secrets import Secrets
 
 MAX_STATUS_BYTES = 1_000_000
+MAX_NESTING = 200
+"""Data that only just fits on Python's stack here would not fit when it is read back from the journal."""
 
 _MARKS = re.compile(r"[*`]|(?<!\w)_+|_+(?!\w)|^[\s#+-]+")
 _VERDICT_LINE = re.compile(r"(?:final |overall )?(outcome|status|verdict)\s*:\s*(.+)", re.IGNORECASE)
@@ -114,9 +116,17 @@ def _from_object(fields: Mapping[str, object] | None, answers: Answers) -> Outco
 
 def _object(text: str) -> dict[str, object] | None:
     try:
-        return msgspec.json.decode(text, type=dict[str, object])
+        found = msgspec.json.decode(text, type=dict[str, object])
     except (msgspec.DecodeError, RecursionError):
         return None
+    return found if _is_within(MAX_NESTING, found) else None
+
+
+def _is_within(depth: int, data: Any) -> bool:
+    if type(data) not in (dict, list):
+        return True
+    items: Any = cast("dict[str, Any]", data).values() if isinstance(data, dict) else data
+    return depth > 0 and all(_is_within(depth - 1, item) for item in items)
 
 
 def file_version(path: Path) -> list[int] | None:

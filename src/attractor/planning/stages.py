@@ -102,7 +102,8 @@ async def _next(step: Step) -> Outcome:
         output = f"Every task of {epic.id} is closed."
         return Outcome(preferred_label="finished", context_updates={"task_id": "", "tasks_left": []}, output=output)
     if not (ready := await tracker.ready(epic)):
-        raise StageFailure(f"no task is ready, and these are left blocked: {_listed(left)}")
+        odd = "".join(f"; {task.id} is {task.status!r}, not open or closed" for task in left if task.status != "open")
+        raise StageFailure(f"no task is ready, and these are left blocked: {_listed(left)}{odd}")
     values = {"epic_id": epic.id, "task_id": ready[0].id, "task_attempt": 0, "tasks_left": [task.id for task in left]}
     return Outcome(preferred_label="ready", context_updates=values, output=step.workspace.secrets.redact(str(ready[0])))
 

@@ -1,5 +1,6 @@
 """Tasks in a plain file, one for each epic, for projects that have no tracker."""
 
+import json
 import re
 from pathlib import Path
 
@@ -15,9 +16,13 @@ FOLDER = Path(".attractor/tasks")
 
 def load(workspace: Workspace, path: Path) -> Epic:
     try:
-        return msgspec.json.decode(workspace.read_bytes(path), type=Epic)
-    except (msgspec.DecodeError, UnicodeError) as error:
+        data = json.loads(workspace.read_bytes(path))  # Unlike msgspec, it takes a BOM and names the line of a fault.
+        epic = msgspec.json.decode(msgspec.json.encode(data), type=Epic)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise AttractorError(f"{path} is not a task file ({error}); mend it") from error
+    for item in (epic, *epic.tasks):
+        item.status = item.status.strip().lower()
+    return epic
 
 
 def save(workspace: Workspace, path: Path, epic: Epic) -> None:

@@ -17,6 +17,7 @@ from attractor.graph.variables import REFERENCE, as_text, resolve
 from attractor.graph.words import is_failure
 from attractor.journal.questions import Option, Question
 from attractor.journal.records import CommandStarted, Outcome
+from attractor.workspace.capture import MAX_KEPT
 from attractor.workspace.fingerprint import fingerprint
 from attractor.workspace.local import CommandResult
 
@@ -72,8 +73,11 @@ async def _ask_what_happened(step: Step) -> Outcome | None:
 
 
 def _with_data(step: Step, outcome: Outcome, output: str) -> Outcome:
+    if (data := closing_object(output)) is None and len(output) > MAX_KEPT:
+        reason = f"the command's output ends in no whole JSON object; it is cut at {MAX_KEPT:,} characters"
+        return Outcome("fail", failure_reason=f"{reason}, so put long data in a file")
     try:
-        fields = structured.fields(step.pipeline, step.stage, closing_object(output))
+        fields = structured.fields(step.pipeline, step.stage, data)
     except ValueError as problem:
         return Outcome("fail", failure_reason=f"the command's output is not the data that was wanted: {problem}")
     return replace(outcome, context_updates=outcome.context_updates | fields)
