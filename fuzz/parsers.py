@@ -4,7 +4,7 @@ Each target lets through only the error that its caller is ready for.
 """
 
 import json
-import re
+import shutil
 import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -155,7 +155,7 @@ if __name__ == "__main__":
         sys.exit(f"name a target: {', '.join(targets)}")
     with TemporaryDirectory() as corpus:
         for example in Path(__file__).parent.parent.glob("examples/*.dot") if target is dot else ():
-            Path(corpus, example.name).write_text(re.sub(r'//.*|(?<="[^"]{40})[\w ,.]+| {2,}', "", example.read_text()))
+            shutil.copy(example, corpus)
         limits = ["-max_total_time=60", "-timeout=10", "-rss_limit_mb=1024", "-len_control=20"]
         atheris.Setup([sys.argv[0], *limits, *sys.argv[2:], corpus], target)
         atheris.Fuzz()
