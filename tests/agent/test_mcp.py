@@ -145,7 +145,7 @@ async def test_an_address_with_no_mcp_server_is_an_error(workspace):
 
 async def test_a_missing_package_names_the_extra(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp.client.client", None)
-    with pytest.raises(AttractorError, match=r"attractor\[mcp\]"):
+    with pytest.raises(AttractorError, match="install Attractor with its `mcp` extra"):
         async with connect({"s": McpServer("true")}, workspace):
             pass
 

@@ -15,6 +15,17 @@ def test_a_mistyped_command_is_met_with_the_likely_one(project, typed, meant):
     assert (done.code, f"Did you mean `attractor {meant}`?" in done.err) == (2, True), done
 
 
+@pytest.mark.parametrize("amount", ["nan", "inf"])
+def test_a_budget_that_is_no_amount_is_refused_by_its_flag(project, amount):
+    done = project.cli("run", project.pipeline(GREET), "--max-budget-usd", amount)
+    assert (done.code, "Invalid value for '--max-budget-usd'" in done.err) == (2, True), done
+
+
+def test_a_pause_gives_the_budget_in_dollars_and_cents(project, fake):
+    report = project.run(f'a [prompt="{"word " * 100_000}"]; start -> a -> done', max_budget_usd=0.3)
+    assert "$0.00 of the run's $0.30 budget" in report.error
+
+
 def test_a_value_that_the_pipeline_never_reads_is_warned_of(project):
     report = project.run(GREET, DEFAULT, variables={"preson": "Ada", "colour": "red", "person": "Bo", "goal": "Hi"})
     warnings = [

@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 from attractor.cli import completion
-from attractor.cli.output import count, cropped, json_option, money, one_line, say, say_json, table
+from attractor.cli.output import cropped, json_option, one_line, say, say_json, table
 from attractor.graph.pipeline import Stage
 from attractor.runs.loading import Extensions
+from attractor.wording import count, money
 
 _FIELDS = ("file", "line", "column", "rule", "severity", "message", "fix", "source_line")
 _COLOURS = {"error": "red", "warning": "yellow", "info": None}

@@ -5,8 +5,9 @@ from textwrap import indent
 from typing import Any
 
 from attractor.cli.checking import model_name
-from attractor.cli.output import count, money, one_line, say, say_json
+from attractor.cli.output import one_line, say, say_json
 from attractor.runs.dry_run import Preview, dry_run
+from attractor.wording import count, money
 
 
 def show(file: str, as_json: bool, options: Mapping[str, Any]) -> int:

@@ -7,10 +7,11 @@ import termios
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-from attractor.cli.output import say, span
+from attractor.cli.output import say
 from attractor.cli.summary import describe_question
 from attractor.engine.asking import MOST_TRIES
 from attractor.journal.questions import BadAnswer, Question
+from attractor.wording import span
 
 _STDIN, _STDERR = 0, 2
 _PIPE_PATIENCE = 0.5

@@ -11,12 +11,13 @@ import click
 from attractor.cli import completion
 from attractor.cli.narration import Chronicler
 from attractor.cli.options import number_option, run_argument
-from attractor.cli.output import count, cropped, inert, json_option, money, one_line, say, say_json, table
+from attractor.cli.output import cropped, inert, json_option, one_line, say, say_json, table
 from attractor.cli.summary import print_report
 from attractor.errors import AttractorError
 from attractor.journal.records import Record, Status
 from attractor.runs.history import json_line
 from attractor.runs.manage import Manager
+from attractor.wording import count, money
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}

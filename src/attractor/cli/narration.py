@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 
-from attractor.cli.output import money, one_line, span
+from attractor.cli.output import one_line
 from attractor.graph.variables import as_text
 from attractor.graph.words import is_failure
 from attractor.journal import records
 from attractor.llm.messages import Thinking, ToolCall
 from attractor.llm.transcript import Compacted, Dismissed, Entry, Opened, Replied, ToolFinished, ToolStarted, UserInput
+from attractor.wording import money, span
 
 Line = tuple[str, str | None]
 """Text and its colour."""

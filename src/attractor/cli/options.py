@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,12 @@ class _Number(click.Option):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.type.name = "whole number" if isinstance(self.type, click.IntRange) else "number"
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        number = super().type_cast_value(ctx, value)
+        if isinstance(number, float) and math.isnan(number):  # It is neither below a range nor above it.
+            raise click.BadParameter(f"{value!r} is not a valid number.", ctx, self)
+        return number
 
     def get_help_extra(self, ctx: click.Context) -> "OptionHelpExtra":
         extra = super().get_help_extra(ctx)
@@ -48,10 +55,16 @@ SETTINGS = (
         help="Use NEW wherever the pipeline says OLD. OLD may be *.",
     ),
     number_option(
-        "--max-budget-usd", metavar="X", type=click.FloatRange(0), help="Pause before spending more.  [default: 50]"
+        "--max-budget-usd",
+        metavar="X",
+        type=click.FloatRange(0, 10**9),
+        help="Pause before spending more.  [default: 50]",
     ),
     number_option(
-        "--max-steps", metavar="N", type=click.IntRange(1), help="Pause after this many stages.  [default: 1000]"
+        "--max-steps",
+        metavar="N",
+        type=click.IntRange(1, 10**15),
+        help="Pause after this many stages.  [default: 1000]",
     ),
     click.option(
         "--script",

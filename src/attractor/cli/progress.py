@@ -8,9 +8,10 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from attractor.cli.narration import Activity, Line, Narrator
-from attractor.cli.output import inert, money, one_line, say, span
+from attractor.cli.output import inert, one_line, say
 from attractor.engine.run import Run
 from attractor.journal.records import Record, RunStarted, RunStopped, StageStarted
+from attractor.wording import money, span
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -4,10 +4,11 @@ import shutil
 import sys
 from textwrap import fill, indent
 
-from attractor.cli.output import count, money, one_line, say, say_json, span, table
+from attractor.cli.output import one_line, say, say_json, table
 from attractor.journal.questions import Question
 from attractor.journal.state import Tally
 from attractor.runs.report import Report, cache_hit_rate
+from attractor.wording import count, money, span
 
 _COLOURS = {"completed": "green", "failed": "red", "cancelled": "red"}
 _MOST_LISTED = 20

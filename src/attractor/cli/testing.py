@@ -7,7 +7,8 @@ from textwrap import indent
 import click
 
 from attractor.cli.options import number_option, run_argument
-from attractor.cli.output import count, json_option, one_line, say, say_json
+from attractor.cli.output import json_option, one_line, say, say_json
+from attractor.wording import count
 
 
 @click.command()

@@ -16,6 +16,7 @@ from attractor.llm.client import Watcher
 from attractor.llm.endpoints import HOSTED
 from attractor.llm.errors import ConfigurationError, NetworkError, ProviderError
 from attractor.llm.streaming import StreamEvent
+from attractor.wording import money
 
 DEFAULT_MAX_TOKENS = 32_000
 DEFAULT_EFFORT = "high"
@@ -124,9 +125,11 @@ class Meter:
             return None
         if stage and stage_left <= run_left:
             owner = "its own" if stage is self.step.stage else f"`{stage.id}`'s"
-            shortfall = StageFailure(f"it has too little left of {owner} max_budget_usd of ${stage.max_budget_usd:g}")
+            its_cap = money(stage.max_budget_usd or 0)
+            shortfall = StageFailure(f"it has too little left of {owner} max_budget_usd of {its_cap}")
         else:
-            reason = f"${spent:.2f} of the run's ${cap:g} budget is used, which leaves too little for a model call"
+            used = f"{money(spent)} of the run's {money(cap)} budget is used"
+            reason = f"{used}, which leaves too little for a model call"
             shortfall = Pause(reason, f"--max-budget-usd {math.ceil(max(cap * 2, spent + worst))}")
         if (allowed := int((left - prompt_usd) / token_usd) if token_usd else 0) < LEAST_USEFUL_TOKENS:
             raise shortfall

@@ -19,6 +19,7 @@ from attractor.llm.transcript import UserInput
 from attractor.runs import creation, settings
 from attractor.runs.loading import Extensions
 from attractor.runs.settings import Changes
+from attractor.wording import count
 
 _NOT_INHERITED = (
     records.RunCreated,
@@ -97,7 +98,7 @@ def _is_inherited(record: Record) -> bool:
 def _why_not(state: RunState, name: str, visits: int) -> str:
     run = state.created.id
     if visits:
-        return f"the run {run} visited `{name}` only {visits} time{'s' * (visits > 1)}"
+        return f"the run {run} visited `{name}` only {count(visits, 'time')}"
     if name in state.stages:
         return f"`{name}` ran in a branch or a child; fork from the stage that started that"
     advice = did_you_mean(name, state.stages, "`attractor show` gives its path")

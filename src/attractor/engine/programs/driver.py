@@ -16,6 +16,7 @@ from attractor.engine.programs.minutes import Minutes, last_session
 from attractor.engine.run import Pause, StageFailure
 from attractor.llm.messages import Json, Role, ToolCall
 from attractor.llm.transcript import UserInput
+from attractor.wording import money
 
 _CARRY_ON = (
     "You were stopped before you had finished. A tool call with no result may have done all, some or none of its "
@@ -67,7 +68,8 @@ class ProgramBackend(Struct, frozen=True):
         if progress.blocked:
             unfinished = unfinished or f"`{name}` was denied permission to use {', '.join(progress.blocked)}"
         if stage := meter.overspent():
-            unfinished = unfinished or f"it went over the max_budget_usd of `{stage.id}`, ${stage.max_budget_usd:g}"
+            cap = money(stage.max_budget_usd or 0)
+            unfinished = unfinished or f"it went over the max_budget_usd of `{stage.id}`, {cap}"
         if _needs_no_answer(task):
             body, _, last_line = text.rpartition("\n")
             signed = last_line.strip("`*. ") == _SIGN_OFF
