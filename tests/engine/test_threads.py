@@ -27,6 +27,12 @@ def test_a_thread_is_taken_up_again_and_hears_what_it_missed(project, fake):
     assert "from b" in fake.requests[2].prompt and "from a" not in fake.requests[2].prompt
 
 
+def test_a_value_can_name_a_thread(project, fake):
+    threads = 'b -> c; a [thread_id=x]; b [thread_id=y]; c [thread_id="${topic}"]'
+    project.run("node [fidelity=full];" + THREE + threads, variables={"topic": "x"})
+    assert [tasks(seen) for seen in fake.requests] == [["A"], ["B"], ["A", "C"]]
+
+
 def test_an_edges_fidelity_beats_the_stages(project, fake):
     project.run("default_fidelity=full;" + THREE + "b -> c [fidelity=truncate]")
     assert tasks(fake.requests[1]) == ["A", "B"] and fake.requests[2].prompts == ["C"]

@@ -79,6 +79,12 @@ def test_a_stage_falls_back_and_is_priced_by_the_model_that_answered(project, fa
     )
 
 
+def test_a_value_can_name_the_fallback(project, fake, every_provider):
+    fake.respond = lambda seen: Fault(529) if seen.protocol == "anthropic" else "Done."
+    body = 'a [prompt=A, llm_model=opus, fallback_models="${spare}"]; start -> a -> done'
+    assert project.run(body, variables={"spare": "luna"}).status == "completed"
+
+
 def test_a_named_endpoint_is_free_when_local_unless_the_config_prices_it(project, fake, configure):
     endpoint = f'[providers.ollama]\nbase_url = "{fake.url}/v1"\nmodel = "qwen3"\napi_key = "key-in-the-config"\n'
     body = "a [prompt=A]; start -> a -> done"

@@ -86,7 +86,7 @@ class AgentBackend(Struct, frozen=True):
         return SessionConfig(
             model=model,
             provider=provider or None,
-            fallback_models=fallbacks_of(stage, settings),
+            fallback_models=fallbacks_of(stage, settings, step.lookup),
             reasoning_effort=stage.reasoning_effort or None,
             max_tokens=stage.max_tokens,
             retry=RetryPolicy(settings.provider_retries, max_delay=600, sleep=step.run.rest),

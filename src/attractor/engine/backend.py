@@ -10,6 +10,8 @@ from attractor.agent.recorder import new_task
 from attractor.engine.run import Step
 from attractor.graph.answers import Answers
 from attractor.graph.pipeline import Stage
+from attractor.graph.values import names
+from attractor.graph.variables import Lookup, expand
 from attractor.journal.records import CallReserved, CallSettled, Outcome, Settings, Turn
 from attractor.llm import catalog
 from attractor.llm.transcript import Entry, Opened, Transcript
@@ -106,7 +108,8 @@ def thread_of(step: Step) -> str:
     """The conversation that the stage continues, or nothing if it has one of its own."""
     if fidelity_of(step) != "full":
         return ""
-    thread = step.stage.thread_id or (step.edge and step.edge.thread_id) or step.stage.subgraph
+    named = step.stage.thread_id or (step.edge and step.edge.thread_id)
+    thread = step.expand(named) if named else step.stage.subgraph
     return "@" + thread.replace("/", "-")
 
 
@@ -122,5 +125,7 @@ def model_of(stage: Stage, settings: Settings) -> tuple[str, str]:
     return "" if is_anothers else model, provider or settings.provider
 
 
-def fallbacks_of(stage: Stage, settings: Settings) -> list[str]:
-    return [settings.map_model.get(model) or settings.map_model.get("*", model) for model in stage.fallback_models]
+def fallbacks_of(stage: Stage, settings: Settings, lookup: Lookup) -> list[str]:
+    """One value may name several models, or none."""
+    models = names(expand(" ".join(stage.fallback_models), lookup))
+    return [settings.map_model.get(model) or settings.map_model.get("*", model) for model in models]

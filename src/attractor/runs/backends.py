@@ -91,8 +91,9 @@ class Backends(Struct):
         model, provider = self._model(stage)
         if "$" not in model + provider:  # Otherwise a stage will supply it.
             self.client.resolve(model, provider)
-        for model in fallbacks_of(stage, self.settings):
-            self.client.resolve(model, None)
+        for model in fallbacks_of(stage, self.settings, lookup_in(self.inputs)):
+            if "$" not in model:
+                self.client.resolve(model, None)
 
 
 def _check_tools(stage: Stage) -> None:
