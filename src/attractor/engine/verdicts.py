@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -13,11 +13,10 @@ from attractor.graph.answers import Answers, is_engines
 from attractor.graph.dialects import value_name, verdict_fields
 from attractor.graph.words import is_failure, is_pass, outcome_word, plain_label
 from attractor.journal.records import Outcome
+from attractor.nesting import is_shallow
 from attractor.workspace.secrets import Secrets
 
 MAX_STATUS_BYTES = 1_000_000
-MAX_NESTING = 200
-"""Data that only just fits on Python's stack here would not fit when it is read back from the journal."""
 
 _MARKS = re.compile(r"[*`]|(?<!\w)_+|_+(?!\w)|^[\s#+-]+")
 _VERDICT_LINE = re.compile(r"(?:final |overall )?(outcome|status|verdict)\s*:\s*(.+)", re.IGNORECASE)
@@ -119,14 +118,7 @@ def _object(text: str) -> dict[str, object] | None:
         found = msgspec.json.decode(text, type=dict[str, object])
     except (msgspec.DecodeError, RecursionError):
         return None
-    return found if _is_within(MAX_NESTING, found) else None
-
-
-def _is_within(depth: int, data: Any) -> bool:
-    if type(data) not in (dict, list):
-        return True
-    items: Any = cast("dict[str, Any]", data).values() if isinstance(data, dict) else data
-    return depth > 0 and all(_is_within(depth - 1, item) for item in items)
+    return found if is_shallow(found) else None
 
 
 def file_version(path: Path) -> list[int] | None:
