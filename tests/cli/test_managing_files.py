@@ -127,6 +127,16 @@ def test_rm_takes_a_runs_refs_and_worktrees_and_leaves_its_review_branch(project
     assert list(manager.home.path.glob("*/*")) == []
 
 
+def test_cancelling_an_idle_run_keeps_a_new_file_above_its_workdir(project, manager):
+    project.write("app/old.txt", "old\n")
+    project.commit()
+    pipeline = project.pipeline(tool("one", "true") + "start -> one -> done")
+    report = attractor.run(pipeline, workdir=project.workdir / "app", worktree=True, max_steps=1)
+    (manager.home.private(report.id) / "worktrees/main/new.txt").touch()
+    branch = asyncio.run(manager.cancel("last")).branch
+    assert project.git("ls-tree", "--name-only", branch).split() == ["app", "new.txt"]
+
+
 def test_cancelling_a_paused_run_in_a_worktree_leaves_its_work_on_a_branch(project, manager):
     project.commit()
     body = tool("one", "touch one") + tool("two", "touch two") + "start -> one -> two -> done"

@@ -14,7 +14,6 @@ from attractor.fleet import Fleet
 from attractor.journal.records import Warned
 from attractor.journal.store import Listing, StoreError
 from attractor.journal.writer import Journal, read_state
-from attractor.runs import travel
 from attractor.runs.home import Home
 from tests.fleet.conftest import WORK, Model, temporal_server
 from tests.support.fake import KEY, call
@@ -156,7 +155,7 @@ def test_a_missing_library_names_the_extra(team, library):
 
 
 def test_a_git_host_that_never_answers_is_given_up(team, monkeypatch):
-    monkeypatch.setattr(travel, "LOOKUP_SECONDS", 0.5)
+    monkeypatch.setattr("attractor.runs.travel.remote.LOOKUP_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(attractor.AttractorError, match="not finish"):
         remote = attractor.Remote(f"git://127.0.0.1:{silent.getsockname()[1]}/x")
         attractor.run(team.project.pipeline(WORK), remote=remote, fleet=Fleet())

@@ -106,7 +106,7 @@ async def retire(run: Run, lane: Lane) -> None:
         taken = await asyncio.to_thread(place.snapshots.take, f"At the end of {lane.id}")
         if unreadable := place.snapshots.unreadable:
             raise GitError(f"{worktree.path / as_text(unreadable[0])} would be lost; make it readable, or remove it")
-        run.record(Snapshotted(taken.tree, taken.commit, lane.visit.step if lane.visit else 0, lane=lane.id))
+        run.record(Snapshotted(taken.tree, taken.commit, lane.step, lane=lane.id))
         await run.journal.flush()
     await places.leave(worktree.path)
     if worktree.path.exists():

@@ -57,19 +57,25 @@ class Places:
 
     def _open(self, workdir: str) -> Place:
         folder, secrets, created = Path(workdir), self.secrets, self._created
-        name = "main" if workdir == created.workdir else f"folder-{hashlib.sha256(workdir.encode()).hexdigest()[:12]}"
         if worktree := self.worktree_of(workdir):
-            home = repository_root(Path(created.origin.workdir if created.origin else created.workdir))
-            secrets = Secrets(environment_in(worktree.path, home or folder, os.environ), self._keys)
-            name = worktree.name
-        # All of a worktree is the run's, and a new file above the workdir would be lost with it.
-        watched = worktree.path if worktree else folder
-        snapshots = Snapshots(watched, self.private / "indexes" / name, f"{REFS}/{created.id}/{name}")
+            root = repository_root(created.users_workdir) or folder
+            secrets = Secrets(environment_in(worktree.path, root, os.environ), self._keys)
         workspace = confinement.open_workspace(folder, self.scratch, secrets, self._confined)
-        if worktree:  # One index has one keeper, though a child pipeline may work in a folder further down.
-            others = (place.snapshots for place in self._places.values())
-            snapshots = next((other for other in others if other and other.index == worktree.index), snapshots)
-        return Place(workspace, snapshots if worktree or in_repository(folder) else None)
+        return Place(workspace, self._keeper_of(worktree) if worktree else self._snapshots_in(workdir))
+
+    def _keeper_of(self, worktree: Worktree) -> Snapshots:
+        """One index has one keeper, though a child pipeline may work in a folder further down."""
+        for place in self._places.values():
+            if place.snapshots and place.snapshots.index == worktree.index:
+                return place.snapshots
+        return worktree.snapshots()
+
+    def _snapshots_in(self, workdir: str) -> Snapshots | None:
+        if not in_repository(folder := Path(workdir)):
+            return None
+        created = self._created
+        name = "main" if workdir == created.workdir else f"folder-{hashlib.sha256(workdir.encode()).hexdigest()[:12]}"
+        return Snapshots(folder, self.private / "indexes" / name, f"{REFS}/{created.id}/{name}")
 
     def snapshots_of(self, workdirs: Collection[str]) -> set[Snapshots]:
         """Of those of the folders that are in use."""
@@ -94,7 +100,7 @@ class Places:
         place = self.at(lane.workdir)
         if place.snapshots:
             place.uses_seen = place.workspace.uses
-            step = lane.unsnapped_step or (lane.visit.step if lane.visit else 0)
+            step = lane.unsnapped_step or lane.step
             taking = partial(place.snapshots.take, f"After {lane.visit.name}" if lane.visit else "Before the run")
             place.pending = asyncio.ensure_future(_snapshot(run, lane, place, step, taking, place.pending))
 

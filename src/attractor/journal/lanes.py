@@ -91,6 +91,11 @@ class Lane(Struct, kw_only=True, eq=False):
         return self.opened.workdir
 
     @property
+    def step(self) -> int:
+        """The number of its latest visit, or 0 before its first."""
+        return self.visit.step if self.visit else 0
+
+    @property
     def last_work(self) -> Visit | None:
         """The last visit of its own that did some work."""
         return self.recent[-1] if self.recent and self.recent[-1].start.lane == self.id else None

@@ -1,5 +1,6 @@
 """The records that a run is made of. They hold changes, never the whole state."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -106,6 +107,11 @@ class RunCreated(_Record):
     settings: Settings
     origin: Origin | None = None
     remote: Remote | None = None
+
+    @property
+    def users_workdir(self) -> Path:
+        """The folder that the run was started in, also when it works in a worktree."""
+        return Path((self.origin or self).workdir)
 
 
 class Forked(_Record):

@@ -12,7 +12,8 @@ from attractor.errors import AttractorError
 from attractor.journal.folder import RunFolder
 from attractor.journal.records import ENDINGS, RunStarted, RunStopped, Settings
 from attractor.journal.store import StoreError
-from attractor.runs import own_worktree, travel
+from attractor.runs import own_worktree
+from attractor.runs.travel.remote import push_branch
 from attractor.workspace.git import changed_files
 
 _HEAD_START_SECONDS = 0.2
@@ -104,7 +105,7 @@ async def _account_for_files(run: Run, stop: RunStopped) -> None:
         stop.branch = await asyncio.to_thread(own_worktree.leave_branch, state)
     if stop.status in ENDINGS and state.created.remote:
         run.journal.commit()
-        stop.branch = await asyncio.to_thread(travel.push_branch, state, Path(state.created.workdir))
+        stop.branch = await asyncio.to_thread(push_branch, state, Path(state.created.workdir))
 
 
 def _remarks(run: Run) -> Iterator[str]:

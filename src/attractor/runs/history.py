@@ -12,8 +12,8 @@ from msgspec import Struct
 from attractor.errors import AttractorError
 from attractor.graph.source import did_you_mean
 from attractor.journal.records import Joined, LaneOpened, Record, RunCreated, Snapshotted, StageFinished, StageStarted
-from attractor.runs import travel
 from attractor.runs.home import Home
+from attractor.runs.travel.remote import mirror
 from attractor.workspace.git import GitError, git, repository_root
 
 Numbered = tuple[int, Record]
@@ -114,13 +114,12 @@ class History:
 
     def patch(self, change: Change, *, stat: bool = False, limit: int = -1) -> bytes:
         """Its paths are from the repository's root. It is bytes, at most `limit`, since files need not be text."""
-        folder = repository_folder(created := self.home.created(self.id))
+        created = self.home.created(self.id)
+        folder = created.users_workdir
         if created.remote:
             if not change.before:
                 return b""  # No worker has had it yet.
-            folder = travel.mirror(
-                self.home.path, self.home.store, self.id, created.remote, change.before, change.after
-            )
+            folder = mirror(self.home.path, self.home.store, self.id, created.remote, change.before, change.after)
         if not change.before:
             raise AttractorError(f"the run {self.id} has no diff: {folder} was not in a git repository when it ran")
         if (root := repository_root(folder)) is None:
@@ -219,11 +218,6 @@ class _Files:
 
 def _on_any_worker(workdir: str) -> str:
     return workdir.rpartition("/.private/")[2]
-
-
-def repository_folder(created: RunCreated) -> Path:
-    """The user's own folder, also when the run works in a worktree."""
-    return Path(created.origin.workdir if created.origin else created.workdir)
 
 
 def json_line(number: int, record: Record) -> str:

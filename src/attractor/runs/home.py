@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 from attractor.config import state_home
 from attractor.errors import AttractorError
 from attractor.graph.source import did_you_mean
+from attractor.journal.inbox import Letter
 from attractor.journal.questions import Question
 from attractor.journal.records import RunCreated
 from attractor.journal.sqlite import SqliteStore
@@ -136,6 +137,9 @@ class Home:
 
     def _lock(self, run: str) -> Path:
         return self.path / "locks" / f"run-{run}"
+
+    def is_unread(self, run: str, letter: Letter) -> bool:
+        return any(waiting == letter for _, waiting in self.store.letters(run))
 
     def question(self, run: str, wanted: str | None, answer: str) -> Question:
         """The open question that this answers. It need be named, by its id or its stage, only if there are several."""

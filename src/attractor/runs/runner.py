@@ -1,13 +1,12 @@
 """The runner starts and resumes runs."""
 
 import asyncio
-import shutil
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from msgspec.structs import replace
 
@@ -21,44 +20,32 @@ from attractor.graph.pipeline import Pipeline
 from attractor.graph.source import Diagnostic
 from attractor.journal.folder import RunFolder
 from attractor.journal.inbox import Answer
-from attractor.journal.records import ENDINGS, Record, Remote, RunCreated, RunQueued, RunStopped, Settings, Warned
+from attractor.journal.records import ENDINGS, Record, Remote, RunCreated, RunStopped, Settings, Warned
 from attractor.journal.state import RunState
 from attractor.journal.store import StoreError
 from attractor.journal.writer import Journal, read_state
 from attractor.llm.client import Client
-from attractor.runs import forking, own_worktree, services, settings, travel
+from attractor.runs import forking, own_worktree, services, settings
 from attractor.runs.creation import create, make_logs_dir
 from attractor.runs.drive import drive
 from attractor.runs.home import Home
 from attractor.runs.loading import Extensions, only_passing
 from attractor.runs.locks import Owned
 from attractor.runs.notify import StopHook
+from attractor.runs.queues import FleetQueue, Queue, Queues
+from attractor.runs.removal import discard
 from attractor.runs.report import Report, report_of
 from attractor.runs.settings import Changes, Options
 from attractor.runs.traces import Traces
-from attractor.workspace.worktrees import remove_all
+from attractor.runs.travel.arrival import host
+from attractor.runs.travel.remote import send_off
+from attractor.runs.travel.shipping import Unshipped, inherit
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
 Observer = Callable[[Run], None]
 """Called as this process takes a run, to add listeners to its journal."""
-
-
-class Queue(Protocol):
-    """Takes runs in place of the process that starts, resumes or answers them."""
-
-    name: str
-
-    async def put(self, run_id: str) -> None:
-        """See to it that some process resumes the run, which is `pending` in the store."""
-        ...
-
-
-class FleetQueue(Queue, Protocol):
-    async def connect(self) -> object:
-        """Raise if it could not take a run now."""
-        ...
 
 
 class Runner:
@@ -85,7 +72,8 @@ class Runner:
         """
         self.home = home if isinstance(home, Home) else Home(home)
         self._has_own_home = self.home is not home
-        self.queue, self.fleet, self.is_worker = queue, fleet, is_worker
+        self._queues = Queues(self.home, queue, fleet)
+        self.is_worker = is_worker
         self.extensions = Extensions(
             handlers=handlers or {}, backends=backends or {}, transforms=transforms, rules=rules
         )
@@ -143,7 +131,7 @@ class Runner:
         )
         async with self._owning(run, options) as hook:
             if remote:
-                await asyncio.to_thread(travel.send_off, created, remote, home.private(run))
+                await asyncio.to_thread(send_off, created, remote, home.private(run))
             elif worktree:
                 await asyncio.to_thread(own_worktree.move_in, created, home.private(run))
             return await self._begin(created, loaded, map(Warned, warnings), hook)
@@ -165,8 +153,8 @@ class Runner:
         opening = [*forking.opening(moment, loaded[created.file], edited=bool(pipeline)), *map(Warned, warnings)]
         async with self._owning(run, changes) as hook:
             if remote := state.created.remote:
-                await asyncio.to_thread(travel.send_off, created, replace(remote, ref=remote.commit), home.private(run))
-                opening.append(travel.inherit(home.store, moment.run, run, moment.origin.files))
+                await asyncio.to_thread(send_off, created, replace(remote, ref=remote.commit), home.private(run))
+                opening.append(inherit(home.store, moment.run, run, moment.origin.files))
             else:
                 await asyncio.to_thread(own_worktree.move_in, created, home.private(run), moment.origin)
             return await self._begin(created, loaded, opening, hook)
@@ -177,14 +165,12 @@ class Runner:
         self.home.new_id(created.id)  # Another process may have used it before the lock was ours.
         journal = Journal.create(self.home.store, created)
         if created.remote:
-            if self.fleet:
-                self.home.shared_store()
-                await self.fleet.connect()  # Before the run is stored: one that was refused must not run later.
+            await self._queues.check_fleet()  # Before the run is stored: one that was refused must not run later.
             journal.extend(opening)
-            return self._enqueue(journal, created.settings)
+            return self._queues.enqueue(journal, created.settings)
         with ExitStack() as refused:
             if created.origin:
-                refused.callback(self._discard, created.id, created.origin.workdir)
+                refused.callback(discard, self.home, created)
             given = self._services(journal.state, created.settings, loaded)
             if created.settings.logs_dir:
                 make_logs_dir(Path(created.settings.logs_dir))
@@ -192,11 +178,6 @@ class Runner:
         with self.home.occupy(created.workdir, created.id):
             journal.extend(opening)
             return await self._drive(Run(journal, given), created.settings, hook)
-
-    def _discard(self, run: str, workdir: str) -> None:
-        """Leave nothing of a run that was refused."""
-        remove_all(Path(workdir), run, private := self.home.private(run))
-        shutil.rmtree(private.parent, ignore_errors=True)
 
     async def resume(self, run_id: str, **changes: Unpack[Changes]) -> Report:
         """Carry a run on from where it stopped. One that has ended is only reported."""
@@ -207,22 +188,16 @@ class Runner:
                 (folder := RunFolder(home.folder(state), state)).write()
                 return report_of(state, folder.path, owned=False)
             journal, chosen = Journal(home.store, state), settings.changed(state.settings, changes)
+            if state.created.remote and not self.is_worker:
+                return self._queues.enqueue(journal, chosen)
             if state.created.remote:
-                return await self._host(journal, chosen, hook) if self.is_worker else self._enqueue(journal, chosen)
-            if not Path(workdir := (state.created.origin or state.created).workdir).is_dir():
+                hosted = await host(journal, home.private(run), lambda: self._services(state, chosen, {}))
+                return await self._drive(hosted, chosen, hook)
+            if not (workdir := state.created.users_workdir).is_dir():
                 raise AttractorError(f"the run's workdir, {workdir}, is gone; put it back to resume")
             given = self._services(state, chosen, {})
             with home.occupy(state.created.workdir, run):
                 return await self._drive(Run(journal, given), chosen, hook)
-
-    async def _host(self, journal: Journal, chosen: Settings, hook: StopHook) -> Report:
-        """Bring a fleet's run to this machine."""
-        is_fresh = await travel.arrive(journal, self.home.private(journal.state.created.id))
-        run = Run(journal, self._services(journal.state, chosen, {}))
-        if is_fresh:
-            await travel.settle_in(run)
-        journal.before_commit = travel.Shipper(run)
-        return await self._drive(run, chosen, hook)
 
     async def take(self, run: str, on_stop: str | None = None) -> float | None:
         """Carry on a run for its queue. Gives the Unix time at which a question's timeout makes it due again.
@@ -239,7 +214,7 @@ class Runner:
         try:
             report = await self.resume(run, on_stop=on_stop)
         except Exception as refusal:
-            if isinstance(refusal, StoreError | Owned) and not isinstance(refusal, travel.Unshipped):
+            if isinstance(refusal, StoreError | Owned) and not isinstance(refusal, Unshipped):
                 raise
             await self._pause(run, str(refusal) if isinstance(refusal, AttractorError) else repr(refusal), on_stop)
             return None
@@ -258,7 +233,7 @@ class Runner:
         home, run = self.home, self.home.find(run_id)
         letter = Answer(home.question(run, question, text).id, text)
         home.store.post(run, letter)
-        while letter in (waiting for _, waiting in home.store.letters(run)):
+        while home.is_unread(run, letter):
             if not home.is_owned(run):
                 try:
                     return await self.resume(run)
@@ -273,22 +248,7 @@ class Runner:
         async with StopHook(*settings.on_stop(options), self.home, lambda: self.client.keys.values()) as hook:
             with self.home.own(run):
                 yield hook
-        if (listing := self.home.store.listing(run)) and listing.status == "pending":
-            for queue in (self.queue, self.fleet):
-                if queue and queue.name == listing.queue:
-                    await queue.put(run)
-
-    def _enqueue(self, journal: Journal, chosen: Settings) -> Report:
-        state = journal.state
-        if state.created.remote:
-            self.home.shared_store()
-            if chosen.logs_dir:
-                raise AttractorError("a fleet's run has no --logs-dir; read it with `attractor logs`")
-        if not (queue := self.fleet if state.created.remote else self.queue):
-            raise AttractorError(f"the run {state.created.id} is for a fleet; give the runner fleet=Fleet()")
-        journal.append(RunQueued(queue.name, chosen))
-        journal.commit()
-        return report_of(state, self.home.folder(state), owned=False)
+        await self._queues.announce(run)
 
     def _services(self, state: RunState, chosen: Settings, loaded: Mapping[str, Pipeline]) -> Services:
         private, extensions = self.home.private(state.created.id), self.extensions
@@ -297,12 +257,12 @@ class Runner:
         return services.assemble(state, chosen, private, extensions, self.client, self.interviewer, loaded)
 
     async def _drive(self, run: Run, chosen: Settings, hook: StopHook) -> Report:
-        journal, given, folder = run.journal, run.services, self.home.folder(run.state)
-        if self.queue:
-            return self._enqueue(journal, chosen)
-        given.places.private.mkdir(parents=True, exist_ok=True)
-        if journal.state.created.origin:
-            await asyncio.to_thread(own_worktree.make, journal.state, given.places.private)
+        if self._queues.local:
+            return self._queues.enqueue(run.journal, chosen)
+        journal, private, folder = run.journal, run.services.places.private, self.home.folder(run.state)
+        private.mkdir(parents=True, exist_ok=True)
+        if run.state.created.origin:
+            await asyncio.to_thread(own_worktree.make, run.state, private)
             journal.commit()  # What a fork inherits is not news.
         hook.watch(journal)
         self._traces.watch(journal)

@@ -16,7 +16,8 @@ from attractor.errors import AttractorError
 from attractor.journal.records import Remote
 from attractor.llm.prices import price_of
 from attractor.runs.loading import only_passing
-from attractor.runs.runner import FleetQueue, Runner
+from attractor.runs.queues import FleetQueue
+from attractor.runs.runner import Runner
 from attractor.runs.settings import Options
 from attractor.server.api import route
 from attractor.server.guard import add_headers, guard, is_our_fault

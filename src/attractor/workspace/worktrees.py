@@ -35,6 +35,10 @@ class Worktree:
         """For one that has been made: whether it has gone without being retired."""
         return not (self.is_ready or self._shelf.exists())
 
+    def snapshots(self) -> Snapshots:
+        """Of all of it, since a new file above the workdir would otherwise be lost with it."""
+        return Snapshots(self.path, self.index, self.ref)
+
     def create(self, source: Snapshots, commit: str, head: str = "HEAD") -> None:
         """It has the commit's files and the source's extras. What differs from `head` shows as uncommitted."""
         root = source.root

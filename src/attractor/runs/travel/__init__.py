@@ -1,0 +1,1 @@
+"""A run whose files come from a git URL, and go with it from worker to worker."""
