@@ -99,9 +99,13 @@ def settle(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> Ou
     return replace(outcome, status="fail", failure_reason=outcome.failure_reason or "it has no retries left")
 
 
+def is_past_max_visits(lane: Lane, stage: Stage) -> bool:
+    return 0 < stage.max_visits < lane.visits[stage.id]
+
+
 def _may_retry(pipeline: Pipeline, lane: Lane, visit: Visit, outcome: Outcome) -> bool:
     stage = pipeline.stages[visit.start.stage]
-    if outcome.carried_from or stage.kind in ("join", "human") or 0 < stage.max_visits < lane.visits[stage.id]:
+    if outcome.carried_from or stage.kind in ("join", "human") or is_past_max_visits(lane, stage):
         return False
     if stage.max_retries is not None:
         allowed = stage.max_retries
@@ -211,12 +215,10 @@ def _recover(pipeline: Pipeline, lane: Lane, stage: Stage) -> Move:
                 return _redirect(pipeline, lane, gate, problem)
     if lane.opened.edge is not None:
         return _fail(lane, failure)
-    tried = ", ".join(f"`{edge.condition_text}`" for edge in stage.edges if edge.condition)
-    return _fail(
-        lane,
-        f"{failure}\nNo edge from `{stage.id}` takes a failure{f' (tried {tried})' * bool(tried)}. "
-        'To route it, add an edge with condition="outcome=fail", or set retry_target or on_fail="continue".',
-    )
+    conditions = ", ".join(f"`{edge.condition_text}`" for edge in stage.edges if edge.condition)
+    tried = f" (tried {conditions})" if conditions else ""
+    advice = 'To route it, add an edge with condition="outcome=fail", or set retry_target or on_fail="continue".'
+    return _fail(lane, f"{failure}\nNo edge from `{stage.id}` takes a failure{tried}. {advice}")
 
 
 def _is_on_lane(pipeline: Pipeline, lane: Lane, stage: Stage) -> bool:

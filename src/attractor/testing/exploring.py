@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from attractor.engine.handlers.fork import MAX_NESTING
-from attractor.engine.routing import Move, next_move, settle, unmet_gates
+from attractor.engine.routing import Move, is_past_max_visits, next_move, settle, unmet_gates
 from attractor.engine.values import first_values, lookup_for
 from attractor.graph.branches import branch_edges, may_take
 from attractor.graph.pipeline import KINDS, Edge, Pipeline, Stage
@@ -69,7 +69,8 @@ def explore(file: str | Path, *, bound: int = DEFAULT_BOUND, **extensions: Any) 
 
 
 def describe(edge: Edge) -> str:
-    return f"{edge.source} -> {edge.target}" + f" [{(text := edge.condition_text or edge.label)}]" * bool(text)
+    arrow, text = f"{edge.source} -> {edge.target}", edge.condition_text or edge.label
+    return f"{arrow} [{text}]" if text else arrow
 
 
 class _Search:
@@ -144,7 +145,7 @@ class _Search:
     def successors(self, node: _Node, move: StageStarted) -> Iterator[_Node]:
         pipeline, stage = self.pipeline, self.pipeline.stages[move.stage]
         entered = self.applied(node.lane, move)
-        over_limit = 0 < stage.max_visits < entered.visits[stage.id]
+        over_limit = is_past_max_visits(entered, stage)
         if over_limit:
             results = [(Outcome("fail"), list[_Node]())]
         elif stage.kind == "fork":
@@ -194,8 +195,9 @@ class _Search:
         results = [(Outcome(), kept or [ends[0] for ends in passes if ends][:1])]
         join = self.pipeline.stages[fork.join]
         for end in (end for edge in edges for end in self.endings[edge.index] if not _completed(end)):
-            results += [(Outcome("fail"), [end])]
-            results += [(Outcome("partial_success"), [*kept, end])] * (fork.allow_partial or join.allow_partial)
+            results.append((Outcome("fail"), [end]))
+            if fork.allow_partial or join.allow_partial:
+                results.append((Outcome("partial_success"), [*kept, end]))
         return results
 
     def needs_route(self, stage: Stage, outcome: Outcome) -> bool:

@@ -79,6 +79,10 @@ class Rehearsal:
         self.problems: list[str] = []
         self.status = self.error = ""
 
+    @property
+    def ending(self) -> str:
+        return f"{self.status} ({self.error})" if self.error else self.status
+
     async def perform(self, files: Mapping[str, str] | None = None) -> None:
         """With `files`, the pipeline is read from there."""
         with tempfile.TemporaryDirectory(prefix="attractor-test-") as scratch:

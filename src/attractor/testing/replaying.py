@@ -59,10 +59,9 @@ def replay(
         scenario.pipeline = os.path.abspath(pipeline)
     played = Rehearsal(scenario, Script(), added)
     asyncio.run(played.perform(None if pipeline else created.files))
-    ending = played.status + f" ({played.error})" * bool(played.error)
-    difference = parting(scenario.expect.path or [], played.trace, ending)
+    difference = parting(scenario.expect.path or [], played.trace, played.ending)
     if not difference and (played.problems or played.status != scenario.expect.status):
-        difference = f"it was to end {scenario.expect.status}, but ended {ending}"
+        difference = f"it was to end {scenario.expect.status}, but ended {played.ending}"
     path = played.trace.path()
     return Replay(id=created.id, scenario=scenario, status=played.status, path=path, difference=difference)
 
@@ -90,11 +89,11 @@ def _scenario(trace: Trace) -> Scenario:
     script: dict[str, list[Visit]] = defaultdict(list)
     for entry, visit in _visits(state.main, trace.lanes[""]):
         script[entry].append(visit)
-    written = trace.load(created.file).written
-    mirrored = {f"graph.{name}": text for name, (text, _) in written.items()}
+    pipeline = trace.load(created.file)
+    mirrored = {f"graph.{name}": text for name, (text, _) in pipeline.written.items()}
     # What the pipeline itself supplied is left for it to supply, so that an edit to that counts.
-    own = {"graph.goal": ""} | mirrored | trace.load(created.file).inputs
-    unread = unread_values(trace.load(created.file), created.inputs)
+    own = {"graph.goal": ""} | mirrored | pipeline.inputs
+    unread = unread_values(pipeline, created.inputs)
     end = state.main.end
     return Scenario(
         stage=dict(script),
@@ -146,7 +145,9 @@ def _visit(stop: Stop, outcome: Outcome | None) -> Visit:
     failed, is_model = is_failure(outcome.status), stage.kind in ("llm", "join")
     if is_model and failed and not outcome.explicit:
         return Visit(timed_out=True) if outcome.timed_out else Visit(error=outcome.failure_reason or "it failed")
-    derived = (f"{stage.id}.",) * (stage.schema is not None) + ("parallel.",) * is_model
+    derived = ("parallel.",) if is_model else ()
+    if stage.schema is not None:
+        derived += (f"{stage.id}.",)
     context = {k: v for k, v in outcome.context_updates.items() if k != stage.output_key and not k.startswith(derived)}
     verdict = Visit(
         outcome=outcome.status,

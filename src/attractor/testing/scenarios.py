@@ -50,7 +50,8 @@ def find_scenarios(paths: Iterable[str | Path]) -> list[Path]:
     """The scenario files in folders, beside pipelines, or named outright. Each path must yield one."""
     found: list[Path] = []
     for path in map(Path, paths):
-        files = [path.with_suffix(SUFFIX) if path.suffix in _PIPELINES else path] * (not path.is_dir())
+        named = path.with_suffix(SUFFIX) if path.suffix in _PIPELINES else path
+        files = [] if path.is_dir() else [named]
         for folder, folders, names in os.walk(path):
             folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
             files += (Path(folder, name) for name in sorted(names) if name.endswith(SUFFIX))

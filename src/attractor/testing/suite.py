@@ -159,9 +159,8 @@ def _unused(played: Rehearsal) -> Iterator[str]:
 
 def _unmet(played: Rehearsal) -> Iterator[str]:
     expect, trace = played.scenario.expect, played.trace
-    ending = played.status + f" ({played.error})" * bool(played.error)
     if played.status != expect.status:
-        yield f"the status was to be {expect.status}, but is {ending}"
+        yield f"the status was to be {expect.status}, but is {played.ending}"
     if expect.error not in played.error:
         yield f"the error was to hold {expect.error!r}, but is {played.error!r}"
     counts = Counter(stop.visit.name for stop in trace.stops())
@@ -177,8 +176,7 @@ def _unmet(played: Rehearsal) -> Iterator[str]:
         prompts = [text for each in visits for text in ([each.question.text] if each.question else each.prompts)]
         for text in [texts] if isinstance(texts, str) else texts:
             if not any(text in prompt for prompt in prompts):
-                yield f"no prompt of `{name}` holds {text!r}" + "".join(
-                    f"; the last: {p[:500]!r}" for p in prompts[-1:]
-                )
-    if expect.path is not None and (parted := parting(expect.path, trace, ending)):
+                last = f"; the last: {prompts[-1][:500]!r}" if prompts else ""
+                yield f"no prompt of `{name}` holds {text!r}{last}"
+    if expect.path is not None and (parted := parting(expect.path, trace, played.ending)):
         yield from (parted, f"expected path: {' -> '.join(expect.path)}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from attractor.engine.edges import choose_edge
+from attractor.engine.routing import is_past_max_visits
 from attractor.engine.values import lookup_for
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.journal.lanes import Lane, Visit
@@ -60,7 +61,7 @@ class Trace:
         self.state.apply(record)
         if isinstance(record, StageStarted) and lane.visit:
             stage = pipeline.stages.get(record.stage) or Stage(id=record.stage, kind=record.kind, at=0, written={})
-            over_limit = 0 < stage.max_visits < lane.visits[stage.id]
+            over_limit = is_past_max_visits(lane, stage)
             is_race = "first_success" in (stage.join_policy, pipeline.stages.get(stage.join, stage).join_policy)
             self.lanes[lane.id].append(Stop(stage, lane.visit, _reason(before, record, taken), over_limit, is_race))
 
