@@ -1,6 +1,7 @@
 """Keeping a long conversation inside the model's window, by summing up its older part."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 from attractor.agent.truncation import shorten
 from attractor.llm.calls import Response
@@ -22,8 +23,15 @@ _ASK = (
     "tried that failed; any subagents still working; and what is left, in order."
 )
 
-Ask = Callable[[Sequence[Message], bool], Awaitable[Response]]
-"""Sends messages to the model, with the session's system prompt and tools or without them."""
+
+class Ask(Protocol):
+    async def __call__(self, messages: Sequence[Message], in_context: bool = True) -> Response:
+        """Send messages to the model, with the session's system prompt and tools or without them."""
+        ...
+
+
+def is_due(transcript: Transcript, window: int) -> bool:
+    return likely_tokens(transcript) > window * FULL and not transcript.compactions and can_shrink(transcript)
 
 
 def likely_tokens(transcript: Transcript) -> int:
@@ -48,7 +56,7 @@ async def compact(transcript: Transcript, window: int, ask: Ask, *, overflowed: 
     messages, notes = transcript.messages, ""
     if not overflowed:
         try:  # With the prefix unchanged, this request is read from the provider's cache.
-            notes = (await ask([*messages, Message.user(_ASK)], True)).text.strip()
+            notes = (await ask([*messages, Message.user(_ASK)])).text.strip()
         except ContextLengthError:
             overflowed = True
     room = min(window, likely_tokens(transcript)) if overflowed else window
@@ -62,7 +70,7 @@ async def _notes_from_an_account(messages: Sequence[Message], tokens: int, ask: 
     account, room = "\n".join(map(_account, messages)), tokens * BYTES_PER_TOKEN // 2
     while True:
         try:
-            reply = await ask([Message.user(f"{shorten(account, room)}\n\n{_ASK}")], False)
+            reply = await ask([Message.user(f"{shorten(account, room)}\n\n{_ASK}")], in_context=False)
             return reply.text.strip() or shorten(account, room // 4)
         except ContextLengthError:
             if (room := room // 3) < 1000:

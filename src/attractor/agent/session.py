@@ -96,7 +96,7 @@ class Session:
         try:
             return await working
         except asyncio.CancelledError:
-            if self.closed and not ((caller := asyncio.current_task()) and caller.cancelling()):
+            if self.closed and not _is_caller_cancelled():
                 return self._result("aborted")
             raise
         except SDKError as error:
@@ -148,18 +148,17 @@ class Session:
             system = await system_prompt(config, self.profile, self.workspace, model)
             return Opened(system, [tool.definition for tool in self.dispatcher.tools.values()])
         window = config.context_window or self.client.price(adapter, model).context_window or compaction.DEFAULT_WINDOW
-        is_full = compaction.likely_tokens(transcript) > window * compaction.FULL
-        if is_full and not transcript.compactions and compaction.can_shrink(transcript):
+        if compaction.is_due(transcript, window):
             return await compaction.compact(transcript, window, self._ask, overflowed=False)
         try:
-            return Replied(await self._ask(transcript.messages, True))
+            return Replied(await self._ask(transcript.messages))
         except ContextLengthError as error:
             if not compaction.can_shrink(transcript):
                 raise
             self.emit(Notice("warning", f"the conversation outgrew the model's window, and is compacted: {error}"))
             return await compaction.compact(transcript, window, self._ask, overflowed=True)
 
-    async def _ask(self, messages: Sequence[Message], in_context: bool) -> Response:
+    async def _ask(self, messages: Sequence[Message], in_context: bool = True) -> Response:
         config, transcript = self.config, self.transcript
         is_turn = messages is transcript.messages
         added = sum(message.size for message in messages[len(transcript.messages) :])
@@ -224,7 +223,9 @@ class Session:
 
     @property
     def state(self) -> Literal["idle", "processing", "closed"]:
-        return "closed" if self.closed else "processing" if self._working and not self._working.done() else "idle"
+        if self.closed:
+            return "closed"
+        return "processing" if self._working and not self._working.done() else "idle"
 
     async def close(self) -> None:
         """Stop at once: the model's stream, commands and subagents. A `submit` in progress gives `aborted`."""
@@ -245,6 +246,11 @@ class Session:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _is_caller_cancelled() -> bool:
+    caller = asyncio.current_task()
+    return bool(caller and caller.cancelling())
 
 
 def _local(folder: str | Path, client: Client) -> Workspace:

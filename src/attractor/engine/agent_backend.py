@@ -46,7 +46,8 @@ class AgentBackend(Struct, frozen=True):
 
     async def __call__(self, task: Task) -> Reply:
         step, run = task.step, task.step.run
-        config, tools = self._config(step), [_reporting_tool(task)] * self.has_tools
+        config = self._config(step)
+        tools = [_reporting_tool(task)] if self.has_tools else []
 
         def pass_on_warnings(event: Event) -> None:
             if type(event) is Notice and event.kind == "warning":
@@ -107,10 +108,8 @@ def _remind_of_subagents(task: Task, session: Session) -> None:
     if task.tried_to_report:
         task.report(None)
     left = ", ".join(session.subagents.unfinished())
-    text = (
-        f"Not finished: {left}. Call wait or close_agent for each. Then give your whole reply, and any verdict, again."
-    )
-    session.record(UserInput(text, "notice"))
+    advice = "Call wait or close_agent for each. Then give your whole reply, and any verdict, again."
+    session.record(UserInput(f"Not finished: {left}. {advice}", "notice"))
 
 
 async def _work(step: Step, session: Session) -> Result:

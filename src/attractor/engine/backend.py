@@ -100,6 +100,10 @@ class Backend(Protocol):
         ...
 
 
+def calls_a_model(stage: Stage) -> bool:
+    return stage.kind == "llm" or (stage.kind == "join" and bool(stage.prompt))
+
+
 def fidelity_of(step: Step) -> str:
     return (step.edge and step.edge.fidelity) or step.stage.fidelity or "compact"
 

@@ -54,14 +54,13 @@ def _account(step: Step, visit: Visit, outcome: Outcome, prompt: str, room: int)
         return _branches(outcome.context_updates.get("parallel.results", []), room)
     if kind == "human":
         choice = outcome.context_updates.get("human.gate.label")
-        return f"A person chose: {choice}\n" * bool(choice) + f"The person wrote: {outcome.output}" * bool(
-            outcome.output
-        )
+        chose = f"A person chose: {choice}\n" if choice else ""
+        return f"{chose}The person wrote: {outcome.output}" if outcome.output else chose
     lines = [f"$ {shorten(stage.tool_command, 500)}"] if stage and kind == "tool" else []
     values = outcome.context_updates.items()
     lines += [f"{name} = {shorten(as_text(value), 500)}" for name, value in values if value != outcome.output]
-    output = outcome.output * (kind != "join" or bool(visit.prompts))  # A fan-in's is its best branch's.
-    texts = [output, outcome.stderr * is_failure(outcome.status), outcome.notes, outcome.failure_reason]
+    output = "" if kind == "join" and not visit.prompts else outcome.output  # A fan-in's is its best branch's.
+    texts = [output, outcome.stderr if is_failure(outcome.status) else "", outcome.notes, outcome.failure_reason]
     lines += [text for text in dict.fromkeys(texts) if text and not (len(text) > 200 and text in prompt)]
     return "\n".join(lines)
 
@@ -74,10 +73,9 @@ def _branches(results: list[dict[str, Any]], room: int) -> str:
         note = f"{len(failed):,} of {len(results):,} branches failed. {most} are shown.\n"
         results = [*failed[:most], *(result for result in results[:most] if result["outcome"] != "fail")][:most]
     share = max(room // max(len(results), 1) - 120, 80)
-    return note + "\n".join(
-        f"#### Branch `{result['id']}`: {result['outcome']}\n"
-        + shorten(
-            "\n".join(as_text(result[key]) for key in ("item", "output", "changes", "error") if result.get(key)), share
-        )
-        for result in results
-    )
+    return note + "\n".join(_branch(result, share) for result in results)
+
+
+def _branch(result: dict[str, Any], room: int) -> str:
+    account = "\n".join(as_text(result[key]) for key in ("item", "output", "changes", "error") if result.get(key))
+    return f"#### Branch `{result['id']}`: {result['outcome']}\n{shorten(account, room)}"

@@ -70,11 +70,8 @@ class Meter:
         try:
             response = await client.complete(request, see)
         except BaseException as error:
-            if isinstance(error, ProviderError):
-                worst = min(worst, prompt_usd + streamed * token_usd) if error.status_code == 200 else 0
-            elif isinstance(error, NetworkError | ConfigurationError) and not streamed:
-                worst = 0
-            self._settle(CallSettled(call, model, unconfirmed_usd=worst, error=str(error) or "stopped", lane=lane))
+            owed = _most_owed_after(error, worst, prompt_usd + streamed * token_usd, has_streamed=bool(streamed))
+            self._settle(CallSettled(call, model, unconfirmed_usd=owed, error=str(error) or "stopped", lane=lane))
             raise
         answering = client.price(adapter, response.model)
         if answering.known and answering.rates(0).output and model not in client.models:
@@ -121,7 +118,8 @@ class Meter:
         stage_left, reserved, stage = min(self._stage_budgets(), key=lambda each: each[0], default=(math.inf, 0, None))
         if worst <= (left := min(run_left, stage_left)):
             return wanted, None
-        if state.reserved if run_left < stage_left else reserved:
+        in_flight = state.reserved if run_left < stage_left else reserved
+        if in_flight:
             return None
         if stage and stage_left <= run_left:
             owner = "its own" if stage is self.step.stage else f"`{stage.id}`'s"
@@ -151,9 +149,17 @@ class Meter:
         return {"stage": visit.name, "visit": str(visit.number), "prompt": str(len(visit.prompts))} | on_lane
 
 
+def _most_owed_after(error: BaseException, worst: float, so_far: float, *, has_streamed: bool) -> float:
+    """What a provider may yet charge for a call that failed."""
+    if isinstance(error, ProviderError):
+        return min(worst, so_far) if error.status_code == 200 else 0
+    if isinstance(error, NetworkError | ConfigurationError) and not has_streamed:
+        return 0
+    return worst
+
+
 def _most_tokens(request: Request) -> int:
     if request.most_input_tokens is not None:
         return request.most_input_tokens
-    return (
-        sum(message.size for message in request.messages) + len(msgspec.json.encode(request.tools)) + _PROMPT_OVERHEAD
-    )
+    messages = sum(message.size for message in request.messages)
+    return messages + len(msgspec.json.encode(request.tools)) + _PROMPT_OVERHEAD

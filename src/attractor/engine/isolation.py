@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from attractor.agent.truncation import shorten
+from attractor.engine.backend import calls_a_model
 from attractor.engine.run import Run, StageFailure, Step
 from attractor.graph.pipeline import Pipeline, Stage
 from attractor.journal.lanes import Lane
@@ -28,8 +29,8 @@ def writers(pipeline: Pipeline, opening: LaneOpened) -> Iterator[Stage]:
     first = pipeline.edges[opening.edge]
     queue, seen = [first.target], {first.source, first.target}
     for stage in (pipeline.stages[name] for name in queue if name != opening.until):
-        is_agent = stage.kind == "llm" or (stage.kind == "join" and stage.prompt)
-        if stage.kind == "child" or (is_agent and any(map(Permissions(stage.allowed_tools).offers, _WRITING_TOOLS))):
+        may_write = calls_a_model(stage) and any(map(Permissions(stage.allowed_tools).offers, _WRITING_TOOLS))
+        if may_write or stage.kind == "child":
             yield stage
         targets = (*(edge.target for edge in stage.edges), stage.retry_target)
         queue += (onward := [name for name in dict.fromkeys(targets) if name in pipeline.stages and name not in seen])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from attractor.engine.backend import model_of
+from attractor.engine.backend import calls_a_model, model_of
 from attractor.engine.values import first_values
 from attractor.graph.dialects import lookup_in
 from attractor.graph.pipeline import Pipeline, Stage
@@ -41,7 +41,7 @@ class Models:
         return Client({name: adapter_class(name)("", None, name=name) for name in HOSTED})
 
     def of(self, stage: Stage, lookup: Lookup) -> Model:
-        if not (stage.kind == "llm" or (stage.kind == "join" and stage.prompt)):
+        if not calls_a_model(stage):
             return Model()
         if self.settings.script:
             return Model("scripted", "scripted", True)

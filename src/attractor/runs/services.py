@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from attractor.engine.backend import calls_a_model
 from attractor.engine.handlers.registry import BUILT_IN, custom
 from attractor.engine.interviewers import AutoApproveInterviewer, Interviewer
 from attractor.engine.places import Places
@@ -40,7 +41,7 @@ def assemble(
         for stage in pipeline.stages.values():
             if stage.kind not in handlers:
                 raise AttractorError(f"`{stage.id}` has the type `{stage.kind}`, for which no handler is registered")
-            if stage.kind not in added and (stage.kind == "llm" or (stage.kind == "join" and stage.prompt)):
+            if stage.kind not in added and calls_a_model(stage):
                 backends.check(stage)
 
     sources = Sources(created.files, state.included, extensions.loader, check)

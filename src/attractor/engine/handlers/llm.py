@@ -20,13 +20,13 @@ async def converse(step: Step, answers: Answers, remark: str = "") -> Outcome:
     """A model whose answer cannot be read is asked once more."""
     stage, visit = step.stage, step.visit
     task, backend = Task(step, answers), step.run.services.backend_for(stage)
-    asking = [structured.request(stage)] * (stage.schema is not None)
-    how = f"{verdicts.instructions(answers, backend.has_tools)}\n{remark}".strip()
+    ask_for_data = "" if stage.schema is None else structured.request(stage)
+    ask_for_verdict = f"{verdicts.instructions(answers, backend.has_tools)}\n{remark}".strip()
     if not visit.prompts:
         step.note("status_file", verdicts.file_version(step.workspace.root / "status.json"))
         prompt = step.expand(stage.prompt or stage.title)
-        asked = [how] * bool(answers.needs_verdict or remark) + asking
-        task.say("\n\n".join(filter(None, (prompt, briefing(step, prompt), *asked))))
+        needs_verdict = answers.needs_verdict or remark
+        task.say(_paragraphs(prompt, briefing(step, prompt), ask_for_verdict if needs_verdict else "", ask_for_data))
     while True:
         reply = await backend(task)
         output = reply.text if stage.schema is not None else visit.notes.get("output") or reply.text
@@ -41,9 +41,13 @@ async def converse(step: Step, answers: Answers, remark: str = "") -> Outcome:
             if len(visit.prompts) > 1:
                 return Outcome("fail", failure_reason=f"the model {problem}, though asked twice", output=output)
             step.note("output", output)
-            step.note("owes_verdict", isinstance(problem, _NoVerdict))
-            asked = [how] * (answers.needs_verdict or isinstance(problem, _NoVerdict)) + asking
-            task.say("\n\n".join((f"Your reply {problem}.", *asked)))
+            step.note("owes_verdict", owes_verdict := isinstance(problem, _NoVerdict))
+            needs_verdict = answers.needs_verdict or owes_verdict
+            task.say(_paragraphs(f"Your reply {problem}.", ask_for_verdict if needs_verdict else "", ask_for_data))
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 class _NoVerdict(verdicts.Unclear):
@@ -69,14 +73,13 @@ def _with_data(task: Task, reply: Reply, outcome: Outcome) -> Outcome:
     step = task.step
     if step.stage.schema is None or is_failure(outcome.status):
         return outcome
+    offered = [verdicts.closing_object(reply.text), outcome.context_updates or None]
+    candidates = [data for data in offered if data is not None] or [None]
     problems: list[ValueError] = []
-    for data in [
-        each for each in (verdicts.closing_object(reply.text), outcome.context_updates or None) if each is not None
-    ] or [None]:
+    for data in candidates:
         try:
-            return replace(
-                outcome, context_updates=outcome.context_updates | structured.fields(step.pipeline, step.stage, data)
-            )
+            fields = structured.fields(step.pipeline, step.stage, data)
+            return replace(outcome, context_updates=outcome.context_updates | fields)
         except ValueError as problem:
             problems.append(problem)
     raise verdicts.Unclear(f"gave output that does not fit its schema ({problems[0]})")

@@ -177,8 +177,10 @@ class _Start:
         if earlier and not self.resumes:  # Another backend had this conversation, or the program has lost it.
             told = "\n\n".join(f"{message.role}: {message.text}" for message in earlier if message.text)
             parts.append(f"## The conversation so far\n{shorten(told, _RETOLD_CHARACTERS)}\n\n## Now")
-            parts += [self.task.prompt] * bool(transcript.turns)
-        parts += [_CARRY_ON] * bool(transcript.turns)
+            if transcript.turns:
+                parts.append(self.task.prompt)
+        if transcript.turns:
+            parts.append(_CARRY_ON)
         parts += [message.text for message in unanswered if message.role == Role.USER]
         prompt = "\n\n".join(filter(None, parts))
         return f"Task: {prompt}" if prompt.lstrip().startswith("/") else prompt  # Or it is one of its own commands.
