@@ -78,13 +78,15 @@ def info(file: str, as_json: bool) -> None:
 )
 def draw(file: str, output: str) -> None:
     """Draw a pipeline. Needs the `ui` extra."""
+    import asyncio
+
     from attractor.runs import drawing
 
     pipeline, _ = Extensions().loader().load(file)
     if output == "-":
-        click.echo(drawing.draw(pipeline), nl=False)
+        click.echo(asyncio.run(drawing.draw(pipeline)), nl=False)
     else:
-        Path(output).write_bytes(drawing.draw(pipeline, Path(output).suffix[1:].lower()))
+        Path(output).write_bytes(asyncio.run(drawing.draw(pipeline, Path(output).suffix[1:].lower())))
 
 
 @click.command()

@@ -63,9 +63,12 @@ def describe_question(question: Question) -> str:
     lines = [f"│ {line}" for line in _fitted(question.last_output, margin=_MARGIN + 2).splitlines()]
     if files := question.files_changed:
         lines.append(f"Files changed: {', '.join(files[:_MOST_LISTED])}" + ", ..." * (len(files) > _MOST_LISTED))
-    lines += [f"This follows a failure: {question.failure}"] * bool(question.failure)
-    lines += [f"{question.text}  ({question.id})", *(f"  [{option.key}] {option.label}" for option in question.options)]
-    lines += ["Answer with a key or a label. Feedback goes after a colon."] * bool(question.options)
+    if question.failure:
+        lines.append(f"This follows a failure: {question.failure}")
+    lines.append(f"{question.text}  ({question.id})")
+    if question.options:
+        lines += [f"  [{option.key}] {option.label}" for option in question.options]
+        lines.append("Answer with a key or a label. Feedback goes after a colon.")
     return "\n".join(lines)
 
 

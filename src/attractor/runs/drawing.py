@@ -49,11 +49,7 @@ def stage_element(stage: str) -> str:
     return f"stage-{quote(stage, safe='')}"
 
 
-def draw(pipeline: Pipeline, format: str = "svg") -> bytes:
-    return asyncio.run(draw_async(pipeline, format))
-
-
-async def draw_async(pipeline: Pipeline, format: str = "svg") -> bytes:
+async def draw(pipeline: Pipeline, format: str = "svg") -> bytes:
     if format not in FORMATS:
         raise AttractorError(f"cannot draw a {format!r} file; name one that ends in .svg or .png")
     if len(pipeline.stages) > MAX_STAGES or len(pipeline.edges) > MAX_EDGES:

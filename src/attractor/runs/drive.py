@@ -96,16 +96,19 @@ async def _account_for_files(run: Run, stop: RunStopped) -> None:
     if stop.status == "completed":
         stop.remarks = list(_remarks(run))
     if stop.status in ENDINGS and (state.created.origin or state.created.remote):
-        if (lack := await asyncio.to_thread(own_worktree.lack, run)) and stop.status == "completed":
+        stop.branch = await _leave_branch(run, stop)
+
+
+async def _leave_branch(run: Run, stop: RunStopped) -> str:
+    if lack := await asyncio.to_thread(own_worktree.lack, run):
+        if stop.status == "completed":
             advice = "take those changes from there, and cancel the run to get its branch without them"
             raise AttractorError(f"{lack}; {advice}")
-        if lack:
-            run.warn(lack)
-    if stop.status in ENDINGS and state.created.origin:
-        stop.branch = await asyncio.to_thread(own_worktree.leave_branch, state)
-    if stop.status in ENDINGS and state.created.remote:
-        run.journal.commit()
-        stop.branch = await asyncio.to_thread(push_branch, state, Path(state.created.workdir))
+        run.warn(lack)
+    if not run.state.created.remote:
+        return await asyncio.to_thread(own_worktree.leave_branch, run.state)
+    run.journal.commit()
+    return await asyncio.to_thread(push_branch, run.state, Path(run.state.created.workdir))
 
 
 def _remarks(run: Run) -> Iterator[str]:

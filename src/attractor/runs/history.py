@@ -84,7 +84,8 @@ class History:
                         visits.append(Change(start.lane, tree := files.tree(start.lane), tree))
                         latest[start.lane] = _Watch(visits[-1], files.folders[start.lane], start.kind, step)
                     (watch := latest[start.lane]).last_step, watch.finished = step, False
-                    watches += [watch] * (watch not in watches)
+                    if watch not in watches:
+                        watches.append(watch)
                 case StageFinished() as end, True:
                     latest[end.lane].finished = True
                     latest[end.lane].touched |= end.touched

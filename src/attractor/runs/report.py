@@ -58,6 +58,7 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
     status = "interrupted" if state.status == "running" and not owned else state.status
     stop = state.stop or RunStopped(status)
     last = next((visit.outcome for visit in reversed(main.recent)), None)
+    abandoned_usd = 0 if owned else sum(call.usd for call in state.reserved.values())
     return Report(
         id=created.id,
         name=created.name,
@@ -68,7 +69,7 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
         unresolved=_unresolved(state),
         current_node=main.visit.name if main.visit else None,
         cost_usd=round(state.cost_usd, 6),
-        unconfirmed_usd=round(state.unconfirmed_usd + (not owned) * sum(c.usd for c in state.reserved.values()), 6),
+        unconfirmed_usd=round(state.unconfirmed_usd + abandoned_usd, 6),
         max_budget_usd=state.settings.max_budget_usd,
         steps=state.steps,
         duration=round(state.clock(time.time() if status == "running" else state.updated), 3),
@@ -96,9 +97,9 @@ def _next_command(state: RunState, status: Status, stop: RunStopped) -> str | No
         return f"attractor answer {state.created.id} {'CHOICE' if first.options else 'TEXT'}{which}"
     if status == "pending":
         return f"attractor logs -f {state.created.id}"
-    return (
-        None if status in (*ENDINGS, "running") else f"attractor resume {state.created.id} {stop.resume_with}".strip()
-    )
+    if status in (*ENDINGS, "running"):
+        return None
+    return f"attractor resume {state.created.id} {stop.resume_with}".strip()
 
 
 def _unresolved(state: RunState) -> list[str]:

@@ -20,9 +20,8 @@ from attractor.journal.records import Asked, Remote, RunCreated, Settings
 from attractor.journal.state import RunState
 from attractor.journal.store import Listing
 from attractor.journal.writer import catch_up
-from attractor.runs import settings
+from attractor.runs import drawing, settings
 from attractor.runs.creation import MissingInputs
-from attractor.runs.drawing import draw_async
 from attractor.runs.home import UnknownRun
 from attractor.runs.loading import Extensions
 from attractor.runs.manage import Manager
@@ -117,7 +116,7 @@ class Service:
 
     async def draw(self, pipeline: Pipeline) -> bytes:
         async with self._easels:
-            return await draw_async(pipeline)
+            return await drawing.draw(pipeline)
 
     async def load(self, draft: Submission | Validation) -> tuple[Pipeline, list[Diagnostic]]:
         loader = self.runner.extensions.loader(from_copies(_files(draft)))
@@ -203,11 +202,10 @@ def _repeats(created: RunCreated, submission: Submission, pipeline: Pipeline, ch
     except ValueError:
         return False
     has_same_files = created.files.items() <= _files(submission).items()
-    has_same_files &= submission.ref in (None, created.remote and created.remote.ref)
-    return has_same_files and (inputs, settings.changed(created.settings, changes)) == (
-        created.inputs,
-        created.settings,
-    )
+    has_same_ref = submission.ref in (None, created.remote and created.remote.ref)
+    if not (has_same_files and has_same_ref):
+        return False
+    return settings.changed(created.settings, changes) == created.settings and inputs == created.inputs
 
 
 def _as_submitted(found: list[Diagnostic]) -> list[Diagnostic]:
