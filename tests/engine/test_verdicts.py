@@ -177,3 +177,9 @@ def test_an_approval_from_an_earlier_visit_does_not_stand_for_this_one(project, 
         test -> done [condition="outcome=success"]; test -> review [condition="outcome=fail"]
     """)
     assert (report.status, fake.replies) == (status, [])
+
+
+def test_a_report_that_is_nested_too_deep_is_no_verdict(project, fake):
+    deep = '{"outcome": "success", "context": {"a": ' + "[" * 300 + "]" * 300 + "}}"
+    fake.queue(Reply(calls=[("report_outcome", deep)]))
+    assert "no clear verdict" in project.run(GATE).error

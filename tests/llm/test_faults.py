@@ -292,3 +292,7 @@ async def test_a_key_given_as_a_header_is_not_shown(fake):
 async def test_a_reply_with_a_value_of_the_wrong_kind_is_refused(fake, protocol, body):
     error = await played(fake, Fault(200, body), protocol)
     assert isinstance(error, errors.StreamError) and "not in its format" in str(error)
+
+
+async def test_a_reply_that_is_not_streamed_has_a_limit_too(fake):
+    assert "is over 64 MB" in str(await played(fake, Fault(200, " " * (64 << 20))))

@@ -178,6 +178,7 @@ def test_what_is_refused(project, serve):
     plain = "digraph { start -> end }"
     for body, status, words in [
         (b"{", 400, "cannot be read"),
+        ({"dot_source": plain, "context": {"a": json.loads("[" * 300 + "]" * 300)}}, 400, "nested more than 200"),
         ({"dot": plain}, 400, "unknown field `dot`"),
         (b" " * 3_000_000, 413, "Maximum request body size"),
         ({"dot_source": plain, "max_budget_usd": 3}, 403, "cap of 2"),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from attractor.llm.calls import FinishReason, RateLimitInfo, Response, Usage
 from attractor.llm.errors import SDKError
 from attractor.llm.messages import Json, Message, Part, Role, Text, Thinking, ToolCall
+from attractor.nesting import is_shallow
 
 
 class StreamEventType(StrEnum):
@@ -106,7 +107,8 @@ class Assembler:
             part = replace(part, text=text)
         elif isinstance(part, ToolCall) and text.strip():
             try:
-                part = replace(part, arguments=msgspec.json.decode(text, type=Json))
+                given = msgspec.json.decode(text, type=Json)
+                part = replace(part, arguments=given) if is_shallow(given) else replace(part, raw_arguments=text)
             except (msgspec.DecodeError, RecursionError):
                 part = replace(part, raw_arguments=text)
         self.parts[index] = part

@@ -18,6 +18,7 @@ from attractor.graph.pipeline import KINDS, Pipeline
 from attractor.graph.source import nearest
 from attractor.graph.variables import references
 from attractor.journal.records import RunCreated
+from attractor.nesting import MAX_NESTING, is_shallow
 from attractor.runs import settings
 from attractor.runs.loading import Extensions
 from attractor.runs.settings import Options
@@ -42,6 +43,8 @@ def create(
     options: Options,
 ) -> tuple[RunCreated, dict[str, Pipeline], list[str]]:
     """The record, the pipelines by their paths, and the warnings."""
+    if not is_shallow(dict(variables)):
+        raise AttractorError(f"a value is nested more than {MAX_NESTING} deep; flatten it, or give it as text")
     files: dict[str, str] = {}
 
     def read(path: str) -> str:

@@ -15,10 +15,12 @@ from attractor.llm.families import Family, family_of
 from attractor.llm.faults import provider_error, rate_limit
 from attractor.llm.messages import Json, Message, Opaque, Thinking
 from attractor.llm.prices import price_list_at
-from attractor.llm.sse import SSEReader
+from attractor.llm.sse import LARGEST_EVENT, SSEReader
 from attractor.llm.streaming import Assembler, StreamEvent
 
 if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
     from attractor.llm.transport import Transport
 
 _MOST_ERROR_BYTES = 64 * 1024
@@ -135,12 +137,7 @@ class HttpAdapter(ABC):
         headers = prepared.headers | self.default_headers
         async with self.transport.post(self.base_url + prepared.path, headers, body) as reply:
             if reply.status != 200:
-                start = bytearray()
-                async for chunk in reply.content.iter_any():
-                    start += chunk
-                    if len(start) >= _MOST_ERROR_BYTES:
-                        break
-                raise self._error(reply.status, bytes(start), reply.headers)
+                raise self._error(reply.status, await _start_of(reply, _MOST_ERROR_BYTES), reply.headers)
             reader.rate_limit = rate_limit(reply.headers)
             try:
                 if reply.content_type == "text/event-stream":
@@ -152,8 +149,10 @@ class HttpAdapter(ABC):
                             yield event
                     for data in frames.end():
                         reader.event(data)
+                elif len(whole := await _start_of(reply, LARGEST_EVENT)) < LARGEST_EVENT:
+                    reader.whole(whole)
                 else:
-                    reader.whole(await reply.read())
+                    raise StreamError(f"the reply from {self.name} is over {LARGEST_EVENT >> 20} MB")
                 if reader.finish_reason is None:
                     raise StreamError(f"the reply from {self.name} ended early")
                 reader.finish(reader.finish_reason)
@@ -199,6 +198,13 @@ def _check_types(finish: StreamEvent) -> None:
     response = msgspec.json.decode(msgspec.json.encode(finish.response), type=Response)
     if not all(0 <= count < 1 << 40 for count in astuple(response.usage)):
         raise msgspec.ValidationError("a count of tokens is out of range")
+
+
+async def _start_of(reply: "ClientResponse", most: int) -> bytes:
+    start = bytearray()
+    while len(start) < most and (chunk := await reply.content.readany()):
+        start += chunk
+    return bytes(start[:most])
 
 
 def _merged(body: Json, extra: Json) -> Json:
