@@ -47,9 +47,6 @@ class _Drip:
     async def post(self, url, headers, body):
         yield self
 
-    async def read(self):
-        return self._body
-
     async def _bytes(self):
         for at in range(len(self._body)):
             yield self._body[at : at + 1]

@@ -202,8 +202,10 @@ def _check_types(finish: StreamEvent) -> None:
 
 async def _start_of(reply: "ClientResponse", most: int) -> bytes:
     start = bytearray()
-    while len(start) < most and (chunk := await reply.content.readany()):
+    async for chunk in reply.content.iter_any():
         start += chunk
+        if len(start) >= most:
+            break
     return bytes(start[:most])
 
 
