@@ -105,7 +105,7 @@ def test_temporal_holds_nothing_of_a_run_but_its_id(team, fake):
     assert worker.wait(20) == 0
 
     async def held():
-        handle = (await Fleet().connect()).get_workflow_handle(f"attractor-{run}")
+        handle = (await Fleet().connect()).get_workflow_handle(f"{Fleet().task_queue}-{run}")
         parts = [(await handle.describe()).raw_description, *(await handle.fetch_history()).events]
         return b"".join(part.SerializeToString() for part in parts)
 
@@ -213,3 +213,11 @@ def test_work_in_a_submodule_pauses_a_run_whose_branch_would_lack_it(team):
     body = 'start -> work -> done; work [shape=parallelogram, tool_command="touch {}"]'
     team.until(team.submit(body.format("made")), "completed")
     assert "lib/made" in team.until(team.submit(body.format("lib/made")), "paused").error
+
+
+def test_fleets_that_share_a_namespace_may_use_one_run_id(team, monkeypatch):
+    team.submit("start -> done", "--run-id", "same")
+    assert team.project.cli("rm", "same").code == 0
+    monkeypatch.setenv("TEMPORAL_TASK_QUEUE", f"other-{Fleet().task_queue}")
+    team.worker()
+    assert team.until(team.submit("start -> done", "--run-id", "same"), "completed").steps == 2

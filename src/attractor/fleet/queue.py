@@ -58,7 +58,7 @@ class Fleet:
             await client.start_workflow(
                 RunWorkflow.run,
                 args=[run_id, _takeover_seconds()],
-                id=f"attractor-{run_id}",
+                id=f"{self.task_queue}-{run_id}",  # Fleets that share a namespace may use the same run id.
                 task_queue=self.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 start_signal="wake" if wake else None,
