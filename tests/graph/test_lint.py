@@ -54,6 +54,7 @@ WARNINGS = [
     (when("work", "wrok.outcome=fail"), "unknown_stage", "did you mean `work.outcome`"),
     (prompt("Do ${ask.ouput}"), "unwritten_value", "did you mean `ask.output`"),
     (prompt("Do ticket ${ticket}"), "unwritten_value", 'vars="ticket"'),
+    (prompt("Do it") + '; ask [thread_id="${who}"]', "unwritten_value", 'vars="who"'),
     (prompt("Do ${tikcet}") + 'vars="ticket"', "unwritten_value", "did you mean `ticket`"),
     (after("tests", "context.coverage>80"), "unwritten_value", "`coverage`"),
     (when("tests", "outcom=fail"), "unwritten_value", "did you mean `outcome`"),

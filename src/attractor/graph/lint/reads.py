@@ -13,6 +13,7 @@ from attractor.graph.source import Diagnostic, Speller
 from attractor.graph.variables import REFERENCE, prefixes, references
 
 _OF_THE_RUN = ("goal", "last_response", "last_stage", "outcome", "preferred_label", "run.workdir", "stage.status_file")
+_EXPANDED = ("llm_model", "llm_provider", "fallback_models", "thread_id", "system_prompt")
 _SETS_VALUES = re.compile(r"context|json|report_outcome", re.IGNORECASE)
 _SCRIPT_VARIABLE = re.compile(r"\b(\w++) ?=|\bfor (\w++) in\b")
 
@@ -29,10 +30,11 @@ def unwritten_values(pipeline: Pipeline, origins: Origins, supplied: Collection[
             reads[test.key, at] = not asked
     names_in = cache(_names_in)  # Many stages may share one long prompt.
     for stage in pipeline.stages.values():
-        for attribute, text in (("prompt", stage.prompt), ("tool_command", stage.tool_command)):
+        settings = ((name, stage.written[name][0]) for name in _EXPANDED if name in stage.written)
+        for attribute, text in (("prompt", stage.prompt), ("tool_command", stage.tool_command), *settings):
             for name, needed in names_in(text) if "$" in text else ():
                 key = name, stage.place(attribute)
-                reads[key] = (needed and attribute == "prompt") or reads.get(key, False)
+                reads[key] = (needed and attribute != "tool_command") or reads.get(key, False)
         if stage.for_each:
             reference = REFERENCE.fullmatch(stage.for_each)
             name = reference["braced"] or reference["bare"] if reference else stage.for_each
