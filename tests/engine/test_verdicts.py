@@ -179,6 +179,25 @@ def test_an_approval_from_an_earlier_visit_does_not_stand_for_this_one(project, 
     assert (report.status, fake.replies) == (status, [])
 
 
+@pytest.mark.parametrize(
+    "check",
+    [
+        'shape=parallelogram, parse_json=true, tool_command="test ! -e mended && cat result.json"',
+        'prompt="Check", output_schema="@schema.json"',
+    ],
+)
+def test_a_check_that_breaks_does_not_pass_by_its_earlier_data(project, fake, check):
+    project.write("result.json", result := '{"passed": true}')
+    (project.folder / "schema.json").write_text('{"properties": {"passed": {}}, "required": ["passed"]}')
+    fake.queue(result, Reply("No.", stop="refusal"))
+    report = project.run(f"""
+        check [{check}]; test [shape=parallelogram, tool_command="test -e mended || ! touch mended"]
+        start -> check; check -> test [condition="passed=true"]
+        test -> done [condition="outcome=success"]; test -> check [condition="outcome=fail"]
+    """)
+    assert (report.status, report.completed_nodes) == ("failed", ["start", "check", "test", "check"])
+
+
 def test_a_report_that_is_nested_too_deep_is_no_verdict(project, fake):
     deep = '{"outcome": "success", "context": {"a": ' + "[" * 300 + "]" * 300 + "}}"
     fake.queue(Reply(calls=[("report_outcome", deep)]))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from attractor.engine.edges import TAKE_FAILURES, choose_edge, handles, names
 from attractor.engine.values import lookup_for
-from attractor.graph.answers import answers_of
+from attractor.graph.answers import answers_of, tested_names
 from attractor.graph.pipeline import Edge, Pipeline, Stage
 from attractor.graph.words import faults, is_failure, is_pass, refuses
 from attractor.journal.lanes import Lane, Visit, publish
@@ -76,11 +76,14 @@ def _join(pipeline: Pipeline, lane: Lane, visit: Visit, fork: Stage) -> Move:
 
 
 def stale_values(pipeline: Pipeline, lane: Lane, stage: Stage, outcome: Outcome) -> list[str]:
-    """What a model gave on its last visit and not on this one, though its edges would go by it."""
+    """What a stage gave on its last visit and not on this one, though its edges would go by it."""
     last = lane.finished.get(stage.id)
-    if not (stage.kind == "llm" and last and last.outcome and (said := last.outcome.context_updates)):
+    if not (stage.kind in ("llm", "tool") and last and last.outcome and (said := last.outcome.context_updates)):
         return []
-    asked = answers_of(pipeline, stage, lane.inputs).values
+    if is_failure(outcome.status):
+        asked = tested_names(pipeline, stage)
+    else:
+        asked = answers_of(pipeline, stage, lane.inputs).values if stage.kind == "llm" else ()
     return [key for key in asked if key in said and key not in outcome.context_updates]
 
 

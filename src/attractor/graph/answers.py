@@ -92,6 +92,12 @@ def answers_of(pipeline: Pipeline, stage: Stage, supplied: Container[str] = ()) 
     )
 
 
+def tested_names(pipeline: Pipeline, stage: Stage) -> list[str]:
+    """The values that decide the way out of a stage, whatever their source, and the objects that hold them."""
+    tests = (test for decider in deciders(pipeline, stage) for test in _tests(decider))
+    return [name for test in tests for name in prefixes(test.key)]
+
+
 def find_sources(pipeline: Pipeline) -> None:
     """Note which values come from somewhere other than a verdict."""
     queue: list[Stage] = []
