@@ -42,10 +42,21 @@ def test_a_review_branch_does_not_pass_for_work_in_a_submodule(project):
 
 
 @pytest.mark.parametrize(
-    ("work", "status"), [("git clone -q . in", "completed"), ("git init in; touch in/a", "paused")]
+    ("work", "status"), [("git clone -q . in", "completed"), ("git clone -q . in; touch in/a", "paused")]
 )
 def test_a_review_branch_does_not_pass_for_work_in_a_new_repository(repository, work, status):
     assert repository.run(command("work", work) + WORK, worktree=True).status == status
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_review_branch_has_the_files_of_a_repository_that_the_run_began(repository, is_cancelled):
+    work = command("work", "git init in; cd in; echo x > a; touch b.o; echo '*.o' > .gitignore")
+    body = work + command("more", "true") + "start -> work -> more -> done"
+    report = repository.run(body, worktree=True, run_id="r", max_steps=2 if is_cancelled else 9)
+    assert report.status == ("paused" if is_cancelled else "completed")
+    if is_cancelled:
+        repository.cli("cancel", "r")
+    assert repository.git("ls-tree", "--name-only", "attractor/r:in").split() == [".gitignore", "a"]
 
 
 @pytest.mark.parametrize(("a", "b"), [("echo a >", "echo bb >"), ("echo a >", "rm"), ("rm", "echo bb >")])

@@ -63,7 +63,9 @@ def _leave_work(journal: Journal, private: Path) -> str:
     worktree = Worktree(private, state.created.id, "main")
     if not (state.created.origin and worktree.is_ready):
         return ""
-    taken = worktree.snapshots().take(_LAST_SNAPSHOT)
+    (snapshots := worktree.snapshots()).take(_LAST_SNAPSHOT)
+    snapshots.take_in_new_repositories()
+    taken = snapshots.take(_LAST_SNAPSHOT)
     journal.append(Snapshotted(taken.tree, taken.commit, state.main.step))
     return leave_branch(state)
 

@@ -14,7 +14,7 @@ from attractor.journal.records import ENDINGS, RunStarted, RunStopped, Settings
 from attractor.journal.store import StoreError
 from attractor.runs import own_worktree
 from attractor.runs.travel.remote import push_branch
-from attractor.workspace.git import changed_files
+from attractor.workspace.git import as_text, changed_files
 
 _HEAD_START_SECONDS = 0.2
 _MANY_STAGES = 200
@@ -91,12 +91,23 @@ async def _account_for_files(run: Run, stop: RunStopped) -> None:
         for lane in list(state.main.children.values()):
             await isolation.retire(run, lane)
     await places.snapshot(run, state.main)
+    if stop.status in ENDINGS and state.created.origin and not state.created.remote:
+        await _take_in_new_repositories(run)
     if state.first:
         stop.files_changed = await places.changed_files(run, state.main)
     if stop.status == "completed":
         stop.remarks = list(_remarks(run))
     if stop.status in ENDINGS and (state.created.origin or state.created.remote):
         stop.branch = await _leave_branch(run, stop)
+
+
+async def _take_in_new_repositories(run: Run) -> None:
+    places, lane = run.services.places, run.state.main
+    if (snapshots := places.at(lane.workdir).snapshots) and (
+        begun := await asyncio.to_thread(snapshots.take_in_new_repositories)
+    ):
+        run.warn(f"the branch has the files of the new repository {as_text(', '.join(begun))}, but not its history")
+        await places.snapshot(run, lane)
 
 
 async def _leave_branch(run: Run, stop: RunStopped) -> str:

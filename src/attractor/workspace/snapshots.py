@@ -45,6 +45,17 @@ class Snapshots:
             self._last = last
             return last
 
+    def take_in_new_repositories(self) -> list[str]:
+        """From now on, keep the files of the nested repositories that have no remote, like any others. Gives those."""
+        with self._turn:
+            others = git(self.root, "ls-files", "-z", "--others", "--exclude-standard", index=self.index).split("\0")
+            begun = [path for path in others if path.endswith("/") and _has_no_remote(self.root / path)]
+            for path in begun:
+                # Git looks inside a folder once its index has a file there. The next snapshot drops this one.
+                entry = f"100644,{git(self.root, 'hash-object', os.devnull)},{path}.attractor-absent"
+                git(self.root, "update-index", "--add", "--cacheinfo", entry, index=self.index)
+            return begun
+
     def move_to(self, tree: str, message: str) -> Snapshot:
         """Change the files from the last snapshot to the tree. Git refuses if one has been edited meanwhile."""
         with self._turn:
@@ -111,6 +122,10 @@ class Snapshots:
                 if not attempts_left:  # A command of another lane may be writing these files.
                     raise
         return bool(paths)
+
+
+def _has_no_remote(repository: Path) -> bool:
+    return (config := repository / ".git/config").is_file() and b"[remote " not in config.read_bytes()
 
 
 def _is_unreadable(path: Path) -> bool:
