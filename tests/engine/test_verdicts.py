@@ -184,18 +184,21 @@ def test_an_approval_from_an_earlier_visit_does_not_stand_for_this_one(project, 
     [
         'shape=parallelogram, parse_json=true, tool_command="test ! -e mended && cat result.json"',
         'prompt="Check", output_schema="@schema.json"',
+        'shape=house, child_graph="child.dot"',
+        'shape=house, child_graph="child.dot", outputs=passed',
     ],
 )
 def test_a_check_that_breaks_does_not_pass_by_its_earlier_data(project, fake, check):
     project.write("result.json", result := '{"passed": true}')
     (project.folder / "schema.json").write_text('{"properties": {"passed": {}}, "required": ["passed"]}')
+    project.pipeline('start -> ask -> done; ask [prompt="Check", output_schema="@schema.json"]', "child.dot")
     fake.queue(result, Reply("No.", stop="refusal"))
     report = project.run(f"""
         check [{check}]; test [shape=parallelogram, tool_command="test -e mended || ! touch mended"]
         start -> check; check -> test [condition="passed=true"]
         test -> done [condition="outcome=success"]; test -> check [condition="outcome=fail"]
     """)
-    assert (report.status, report.completed_nodes) == ("failed", ["start", "check", "test", "check"])
+    assert (report.status, report.completed_nodes.count("test")) == ("failed", 1)
 
 
 def test_a_report_that_is_nested_too_deep_is_no_verdict(project, fake):

@@ -78,7 +78,8 @@ def _join(pipeline: Pipeline, lane: Lane, visit: Visit, fork: Stage) -> Move:
 def stale_values(pipeline: Pipeline, lane: Lane, stage: Stage, outcome: Outcome) -> list[str]:
     """What a stage gave on its last visit and not on this one, though its edges would go by it."""
     last = lane.finished.get(stage.id)
-    if not (stage.kind in ("llm", "tool") and last and last.outcome and (said := last.outcome.context_updates)):
+    said = last.outcome.context_updates if last and last.outcome else {}
+    if not said or stage.kind not in ("llm", "tool", "child"):
         return []
     if is_failure(outcome.status):
         asked = tested_names(pipeline, stage)

@@ -123,7 +123,10 @@ def _outcome(step: Step, child: Lane, stopped: str, failure: str) -> Outcome:
         gates = unmet_gates(step.run.services.sources.load(child.opened.source), child)
         failure = next((f"it was stopped, and {problem}" for _, problem in gates), "")
     named = {key: value for key in stage.outputs if (value := lookup(key)) is not None}
-    values = (named if stage.outputs else child.values_set()) | _observed(child)
+    own = child.values_set()
+    if failure:  # What it only inherited may be left from its last visit.
+        named = {key: value for key, value in named.items() if key in own or value != step.lookup(key)}
+    values = (named if stage.outputs else own) | _observed(child)
     if (output := child.context.get("tool.output")) is not None and not stage.outputs:
         values["tool.output"] = output
     if failure:
