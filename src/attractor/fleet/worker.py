@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import Worker as TemporalWorker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker as TemporalWorker
 
 from attractor.engine.run import Handover, Run
 from attractor.errors import AttractorError
@@ -44,6 +44,9 @@ class Worker:
             activities=[self.take],
             max_concurrent_activities=slots,
             max_cached_workflows=0,  # A workflow that sticks to a dead worker waits for a timeout.
+            # Each open poll of a frozen worker can swallow a run until it times out.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
         tidying = asyncio.ensure_future(self._keep_tidy())

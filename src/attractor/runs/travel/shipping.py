@@ -47,6 +47,8 @@ class Shipper:
             if lanes:
                 self._ship({lane.workdir for name in lanes if (lane := self._state.lanes.get(name))})
         except (GitError, OSError) as error:
+            # A worker that has lost the run must not go on to pause it.
+            self._run.journal.store.check(self._state.created.id, self._run.journal.committed)
             raise Unshipped(f"the run's files could not be saved: {error}") from error
 
     def _ship(self, workdirs: set[str]) -> None:
