@@ -74,6 +74,7 @@ def unbroken(folder, fake, pipeline):
 
 @pytest.mark.timeout(1800 if EVERY_COMMIT else 120)
 @pytest.mark.parametrize("pipeline", [LIGHT, HEAVY], ids=["light", "heavy"])
+@pytest.mark.slow
 def test_a_crash_at_any_commit_changes_nothing_and_repeats_nothing(tmp_path, fake, pipeline):
     commits, expected = unbroken(tmp_path, fake, pipeline)
     is_whole = EVERY_COMMIT or pipeline == LIGHT
@@ -110,6 +111,7 @@ def test_a_child_written_by_a_call_that_the_crash_cut_short_is_the_one_that_runs
     assert "sub/new" in attractor.resume("last").completed_nodes
 
 
+@pytest.mark.slow
 def test_real_kills_change_nothing_and_leave_no_process(tmp_path, fake):
     if sys.platform != "linux":
         missing("Linux's /proc")

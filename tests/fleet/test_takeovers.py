@@ -158,7 +158,7 @@ def test_a_worker_lost_in_the_set_up_and_one_lost_after_the_push(team):
 
 
 def test_a_command_that_kills_each_worker_pauses_the_run(team, monkeypatch):
-    monkeypatch.setenv("ATTRACTOR_TAKEOVER_SECONDS", "1")
+    monkeypatch.setenv("ATTRACTOR_TAKEOVER_SECONDS", "2")
     run = team.submit(
         tool("bomb", "until test -s $HOME/pid; do sleep 0.1; done; kill -9 $(cat $HOME/pid)") + "start -> bomb -> done"
     )

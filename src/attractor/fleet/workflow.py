@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 
 TAKE = "take"
 
-_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=30))
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=3))
 
 
 @workflow.defn(name="AttractorRun", sandboxed=False)

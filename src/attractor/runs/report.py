@@ -52,6 +52,10 @@ class Report(Struct, kw_only=True):
     folder: str
     context: dict[str, Any]
 
+    def __repr__(self) -> str:
+        """Short, since a context can be megabytes, and `asyncio.run` takes the repr of its result."""
+        return f"<Report {self.id}: {self.status}, {self.steps} steps, error={self.error!r}>"
+
 
 def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
     created, main = state.created, state.main
