@@ -81,7 +81,8 @@ def test_cancelling_a_paused_run_keeps_its_branches_work_and_not_their_worktrees
     assert repository.run(body, shells(a="touch a", b="touch b"), run_id="r").status == "paused"
     (repository.folder / "home/attractor/runs/r/.private/worktrees/2-1-a/late").touch()
     with attractor.Manager() as manager:
-        assert asyncio.run(manager.cancel("r")).warnings == []
+        (warning,) = asyncio.run(manager.cancel("r")).warnings
+    assert warning.endswith("to find their work: git for-each-ref refs/attractor/r")
     assert users_git(repository) == before
     assert {"a", "late"} <= set(repository.git("ls-tree", "--name-only", "refs/attractor/r/2-1-a").split())
 

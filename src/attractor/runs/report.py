@@ -83,7 +83,7 @@ def report_of(state: RunState, folder: Path, *, owned: bool) -> Report:
         files_changed=stop.files_changed,
         last_output="\n".join(filter(None, (last.output, last.stderr))) if last else "",
         questions=[asked.question for asked in state.questions.values()],
-        warnings=[*state.warnings, *stop.remarks],
+        warnings=[*state.warnings, *stop.remarks, *_unmerged(state)],
         scripted=bool(state.settings.script),
         next_command=_next_command(state, status, stop),
         branch=stop.branch or None,
@@ -104,6 +104,12 @@ def _next_command(state: RunState, status: Status, stop: RunStopped) -> str | No
     if status in (*ENDINGS, "running"):
         return None
     return f"attractor resume {state.created.id} {stop.resume_with}".strip()
+
+
+def _unmerged(state: RunState) -> list[str]:
+    if state.status != "cancelled" or not any(lane.opened.base for lane in state.lanes.values()):
+        return []
+    return [f"its branches were never merged; to find their work: git for-each-ref refs/attractor/{state.created.id}"]
 
 
 def _unresolved(state: RunState) -> list[str]:
