@@ -140,3 +140,19 @@ def test_a_git_command_that_waits_on_a_remote_dies_with_the_process(project, mon
     session = os.getsid(int(wait_until(lambda: (project.workdir / "pid").exists() and project.read("pid"))))
     process.kill()
     wait_until(lambda: not reaper.members({session}), seconds=10)
+
+
+def test_a_crash_between_deleting_a_worktree_and_telling_git_leaves_none_listed(repository, monkeypatch):
+    before = users_git(repository)
+
+    def crash(root, path):
+        if path.exists():
+            shutil.rmtree(path)
+            raise OSError("cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("attractor.workspace.worktrees._remove", crash)
+        assert repository.run(forked(), shells(a="touch a", b="touch b"), run_id="r").status == "paused"
+    assert attractor.resume("r").status == "completed"
+    assert len(repository.git("worktree", "list").splitlines()) == 1
+    assert users_git(repository) == before

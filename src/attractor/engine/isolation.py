@@ -110,7 +110,7 @@ async def retire(run: Run, lane: Lane) -> None:
         run.record(Snapshotted(taken.tree, taken.commit, lane.step, lane=lane.id))
         await run.journal.flush()
     await places.leave(worktree.path)
-    if worktree.path.exists():
+    if Path(lane.parent.workdir).is_dir():
         await uninterrupted(worktree.retire, Path(lane.parent.workdir))
 
 

@@ -63,7 +63,7 @@ class Worktree:
             if git(self.path, "rev-list", "-1", "HEAD", "--not", self.ref, "--branches", "--remotes", "--tags"):
                 git(self.path, "update-ref", f"{self.ref}-commits", "HEAD")
             extras.set_aside(self.path, self.index, self.ledger, self._shelf)
-        self._delete(root)
+        self._delete(root)  # Even if its folder has gone, a crash may have left it on git's list.
 
     def bring_back(self, root: Path) -> list[str]:
         """Give a retired worktree's extras to the repository. Gives those that had to be put beside another."""
@@ -72,8 +72,7 @@ class Worktree:
     def _delete(self, root: Path) -> None:
         if not self._shelf.exists():
             self.ledger.unlink(missing_ok=True)
-        if self.path.exists():
-            _remove(root, self.path)
+        _remove(root, self.path)
 
 
 def _remove(root: Path, path: Path) -> None:
