@@ -11,6 +11,7 @@ import pytest
 
 import attractor
 from attractor.workspace import reaper
+from tests.support.fake import Fault, call
 from tests.support.project import wait_until
 from tests.test_files import command, forked, shells, users_git, with_a_submodule
 
@@ -156,3 +157,18 @@ def test_a_crash_between_deleting_a_worktree_and_telling_git_leaves_none_listed(
     assert attractor.resume("r").status == "completed"
     assert len(repository.git("worktree", "list").splitlines()) == 1
     assert users_git(repository) == before
+
+
+def test_a_bad_key_in_a_subagent_that_nobody_waits_for_pauses_the_run(project, fake):
+    runs = []
+
+    def respond(seen):
+        if seen.prompts[0] == "Help":
+            return Fault(401, {"error": {"type": "authentication_error", "message": "invalid x-api-key"}})
+        if not seen.turn:
+            return call("spawn_agent", task="Help")
+        return wait_until(lambda: len(fake.requests) > 2 and len(runs[0].state.reserved) == 1) and "Done."
+
+    fake.respond = respond
+    report = project.run(f'work [prompt="Work"]; {WORK}', observers=[runs.append])
+    assert report.status == "paused" and "invalid x-api-key" in report.error

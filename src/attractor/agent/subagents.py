@@ -117,6 +117,12 @@ class Subagents:
 
         return [name for name, task in self._tasks.items() if not is_settled(name, task)]
 
+    def raise_any_fault(self) -> None:
+        """What stopped a subagent, such as a bad key, is no verdict on the work, though nobody waited to hear it."""
+        for name, task in self._tasks.items():
+            if _is_faulty(task) and not self._sessions[name].transcript.dismissed:
+                task.result()
+
     def carry_on(self) -> None:
         """Take up the subagents that a fault stopped, and those that the recorder holds from before a crash."""
         for name, task in self._tasks.items():

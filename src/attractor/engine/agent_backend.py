@@ -115,7 +115,9 @@ def _remind_of_subagents(task: Task, session: Session) -> None:
 async def _work(step: Step, session: Session) -> Result:
     working = asyncio.ensure_future(session.work())
     try:
-        return await asyncio.shield(working)
+        result = await asyncio.shield(working)
+        session.subagents.raise_any_fault()
+        return result
     except asyncio.CancelledError:  # All stop at once, or subagents would work on while a command is slow to end.
         working.cancel()
         await asyncio.gather(working, session.subagents.close(), return_exceptions=True)
