@@ -180,7 +180,8 @@ def test_a_signal_stops_everything_in_one_period_of_grace(project, fake, number)
                 begun = "".join(anthropic_wire.frames(seen, Reply("Let me", broken=True)))
                 return Fault(200, begun, {"content-length": 10**6}, "text/event-stream")
         shell = call("shell", command=stubborn(task))
-        return [*{"Lead": [call("spawn_agent", task="Help"), shell], "Help": [shell]}.get(task, []), "Done."][seen.turn]
+        lead = [call("spawn_agent", task="Help"), shell, call("wait", agent_id="agent-1")]
+        return [*{"Lead": lead, "Help": [shell]}.get(task, []), "Done."][seen.turn]
 
     fake.respond = respond
     project.commit()
