@@ -200,4 +200,4 @@ def test_a_signal_stops_everything_in_one_period_of_grace(project, fake, number)
     wait_until(lambda: not survivors(project.folder, family))
     (marks / "go").touch()
     assert attractor.resume("last").status == "completed"
-    assert sum("was interrupted" in "".join(seen.results) for seen in fake.requests) == 2
+    assert sum("was interrupted" in "".join(seen.results[-1:]) for seen in fake.requests) == 2
